@@ -1,0 +1,1 @@
+"""Turns plans into LLVM IR. Only the target subpackages know a loop structure."""

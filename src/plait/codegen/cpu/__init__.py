@@ -1,0 +1,1 @@
+"""Loop structure, launchers and support code for the host CPU."""

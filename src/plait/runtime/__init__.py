@@ -1,0 +1,1 @@
+"""What running code needs: settings, machine code, workers and buffers. Generates nothing."""
