@@ -1,0 +1,185 @@
+"""Runs a graph one NumPy call at a time. It defines what the primitives mean, and is the oracle for every pass."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from plait.ir import sizes
+from plait.ir.graph import Graph, Node, map_sizes
+from plait.ir.primitives import LOCATORS, DType
+from plait.ir.sizes import Atom, Excess, Index, Quotient, Shape, Size, Symbol
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class CheckFailed(Exception):
+    """The graph does not apply to these arguments."""
+
+
+def identity(combiner: str, dtype: DType) -> np.generic:
+    """What `combiner` gives for no elements."""
+    if combiner in ("fmax", "fmin") and dtype.kind == "f":
+        return np.array(np.nan, dtype).flat[0]  # type: ignore[no-any-return]
+    if "max" in combiner or "min" in combiner:
+        ends = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else None
+        value = (ends or (np.iinfo(dtype).min, np.iinfo(dtype).max))["min" in combiner]
+        return np.array(value, dtype).flat[0]  # type: ignore[no-any-return]
+    return np.array(getattr(np, combiner).identity).astype(dtype).flat[0]  # type: ignore[no-any-return]
+
+
+def bind(graph: Graph, arguments: tuple[Any, ...]) -> dict[Atom, Size]:
+    """The values that `arguments` give to the parameters' symbols."""
+    known: dict[Atom, Size] = {}
+    for parameter, argument in zip(graph.parameters, arguments, strict=True):
+        if np.ndim(argument) != len(parameter.shape) or np.asarray(argument).dtype != parameter.dtype:
+            raise CheckFailed(f"the argument for {parameter} is not a {parameter.types[0]}")
+        for size, extent in zip(parameter.shape, np.shape(argument), strict=True):
+            if isinstance(atom := sizes.as_atom(size), Symbol) and extent >= atom.minimum:
+                known.setdefault(atom, extent)
+    for parameter, argument in zip(graph.parameters, arguments, strict=True):
+        if tuple(sizes.substitute(size, known) for size in parameter.shape) != np.shape(argument):
+            raise CheckFailed(f"the argument for {parameter} is not a {parameter.types[0]}")
+    return known
+
+
+def interpret(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
+    """Gives the outputs and writes the arguments, or raises `CheckFailed` and writes none."""
+    known = bind(graph, arguments)
+    values: dict[Node, Any] = dict(zip(graph.parameters, map(np.asarray, arguments), strict=True))
+    _test_assumptions(graph, known)
+    with np.errstate(all="ignore"):
+        for node in graph.live():
+            if node.op == "parameter":
+                continue
+            settings = {k: map_sizes(v, lambda size: sizes.substitute(size, known)) for k, v in node.attributes.items()}
+            value = values[node] = _evaluate(node, [values[given] for given in node.inputs], settings)
+            if symbol := node.defines:
+                known[symbol] = int(value) if node.op == "measure" else len(value[0])
+                _test_assumptions(graph, known)
+    outputs = tuple(np.array(values[node], order="C") for node, _ in graph.outputs)
+    for parameter, contents in [(parameter, np.array(values[node])) for parameter, node in graph.writes.items()]:
+        values[parameter][...] = contents
+    return tuple(
+        x.transpose(axes).copy("K") if axes else x for x, (_, axes) in zip(outputs, graph.outputs, strict=True)
+    )
+
+
+def _test_assumptions(graph: Graph, known: dict[Atom, Size]) -> None:
+    for assumption in graph.assumptions:
+        if isinstance(value := sizes.substitute(assumption, known), int) and value < 0:
+            raise CheckFailed(f"{assumption} is {value}")
+
+
+def _grid(size: Size, shape: Any) -> Array:
+    """`size` at every position of `shape`."""
+
+    def value(atom: Atom) -> Any:
+        if isinstance(atom, Quotient):
+            return _grid(atom.numerator, shape) // np.maximum(_grid(atom.denominator, shape), 1)
+        if isinstance(atom, Excess):
+            return np.maximum(_grid(atom.value, shape), 0)
+        assert isinstance(atom, Index)
+        return np.indices(shape, sparse=True)[atom.level]
+
+    summands = (functools.reduce(operator.mul, map(value, atoms), k) for atoms, k in sizes.terms(size).items())
+    return np.broadcast_to(np.asarray(sum(summands), np.int64), shape)
+
+
+def _index(index: Shape, shape: Any) -> tuple[Array, ...]:
+    return tuple(_grid(size, shape) for size in index)
+
+
+def _clipped(table: Array, indices: list[Array]) -> tuple[Array, ...]:
+    if indices[0].size and 0 in table.shape[: len(indices)]:
+        raise CheckFailed("an index into an empty axis")
+    return tuple(np.clip(index, 0, extent - 1) for index, extent in zip(indices, table.shape, strict=False))
+
+
+def _reduce(x: Array, combiner: str, axes: tuple[int, ...]) -> Any:
+    if combiner not in LOCATORS:
+        return getattr(np, combiner).reduce(x, axes, x.dtype, initial=identity(combiner, x.dtype))
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*kept, math.prod(x.shape[axis] for axis in axes))
+    return getattr(np, combiner)(rows, axis=-1) if rows.shape[-1] else np.zeros(kept, np.int64)
+
+
+def _relabel(keys: Array, order: str) -> tuple[Array, ...]:
+    _, first, numbers, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    ranking = np.argsort(first) if order == "first" else np.arange(len(first))
+    return keys[first[ranking]], np.argsort(ranking)[numbers], first[ranking], counts[ranking]
+
+
+def _evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
+    shape, combiner, axis = settings.get("shape", ()), settings.get("combiner", ""), settings.get("axis", 0)
+    match node.op, inputs:
+        case "literal", _:
+            return node.array
+        case "empty", _:
+            return np.zeros(shape, node.dtype)
+        case "iota", _:
+            return _grid(settings["value"], shape)
+        case "convert", [x]:
+            return x.astype(node.dtype)
+        case "bitcast", [x]:
+            return x.view(node.dtype)
+        case "select", _:
+            return np.where(*inputs)
+        case "view", [x]:
+            return np.broadcast_to(x[_index(settings["index"], shape)], shape)
+        case "update", [base, value]:
+            updated = np.array(base)
+            updated[_index(settings["index"], value.shape)] = value if base.ndim else value.reshape(())
+            return updated
+        case "assemble", parts:
+            whole = np.empty(shape, node.dtype)
+            for part, corner in zip(parts, settings["corners"], strict=True):
+                whole[tuple(slice(at, at + extent) for at, extent in zip(corner, part.shape, strict=True))] = part
+            return whole
+        case "stored", [x]:
+            return x
+        case "reduce", [x]:
+            return np.asarray(_reduce(x, combiner, settings["axes"]))
+        case "reduce_segments", [x, starts, stops]:
+            rows = np.moveaxis(x, axis, 0)
+            totals = np.empty((len(starts), *rows.shape[1:]), x.dtype)
+            for segment, (start, stop) in enumerate(zip(starts.clip(0), stops.clip(0), strict=True)):
+                totals[segment] = _reduce(rows[start:stop], combiner, (0,))
+            return np.moveaxis(totals, 0, axis)
+        case "scan", [x]:
+            return getattr(np, combiner).accumulate(x, axis, x.dtype)
+        case "gather", [table, *indices]:
+            return np.asarray(table[_clipped(table, indices)])
+        case "scatter", [base, values, *indices]:
+            updated = np.array(base)
+            apply: Any = operator.setitem if combiner == "assign" else getattr(np, combiner).at
+            apply(updated, _clipped(base, indices), values)
+            return updated
+        case "measure", [x]:
+            if x < 0:
+                raise CheckFailed(f"{node} is negative")
+            return x
+        case "expand", [counts, _]:
+            return np.repeat(np.arange(counts.size), counts.ravel().astype(np.int64))
+        case "check", [condition]:
+            if not condition.all():
+                raise CheckFailed(f"{node} does not hold")
+            return np.array(True)
+        case "sort", [keys]:
+            order = np.argsort(keys, kind="stable")
+            return np.take_along_axis(keys, order, -1), order
+        case "relabel", [keys]:
+            return _relabel(keys, settings["order"])
+        case "search", [table, values]:
+            return np.asarray(np.searchsorted(table, values, settings["side"]))
+        case "member", [values, table]:
+            return np.asarray(np.isin(values, table))
+        case "call", _:
+            return settings["function"](*inputs)
+        case "result", [parts]:
+            return parts[settings["position"]]
+    return np.asarray(getattr(np, node.op)(*inputs))

@@ -1,0 +1,225 @@
+"""Builds common combinations of primitives. Broadcasting and promotion happen here alone, in `insert_common`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from plait.ir import sizes
+from plait.ir.graph import Graph, Node
+from plait.ir.primitives import BOOL, INT64, DType, GraphError
+from plait.ir.sizes import Shape, Size, positions
+
+
+class Weak(NamedTuple):
+    """A Python int or float that is known only at run time. Like a constant one, it adopts its partner's dtype."""
+
+    node: Node
+
+
+Operand: TypeAlias = Node | Weak | bool | int | float
+
+
+def literal(graph: Graph, value: Any, dtype: Any = None) -> Node:
+    array = np.asarray(value, dtype)
+    return graph.add("literal", data=array.tobytes(), shape=array.shape, dtype=array.dtype)
+
+
+def size_value(graph: Graph, size: Size) -> Node:
+    return literal(graph, size, INT64) if isinstance(size, int) else graph.add("iota", shape=(), value=size)
+
+
+def arange(graph: Graph, length: Size) -> Node:
+    return graph.add("iota", shape=(length,), value=sizes.position(0, length))
+
+
+def full(graph: Graph, shape: Shape, value: Any, dtype: Any = None) -> Node:
+    return broadcast_to(graph, literal(graph, value, dtype), shape)
+
+
+def convert(graph: Graph, x: Node, dtype: Any) -> Node:
+    return x if x.dtype == dtype else graph.add("convert", x, dtype=np.dtype(dtype))
+
+
+def view(graph: Graph, x: Node, shape: Shape, index: Shape) -> Node:
+    """`x` seen through an index map. A view of a view is one view, and one that changes nothing is `x`."""
+    if x.op == "view":
+        x, index = x.inputs[0], sizes.compose(x["index"], x.shape, index)
+    if x.op == "iota":
+        return graph.add("iota", shape=shape, value=sizes.compose((x["value"],), x.shape, index)[0])
+    return x if (shape, index) == (x.shape, positions(shape)) else graph.add("view", x, shape=shape, index=index)
+
+
+def transpose(graph: Graph, x: Node, axes: Sequence[int]) -> Node:
+    shape = tuple(x.shape[axis] for axis in axes)
+    at = positions(shape)
+    return view(graph, x, shape, tuple(at[axes.index(axis)] for axis in range(len(axes))))
+
+
+def reshape(graph: Graph, x: Node, shape: Shape) -> Node:
+    graph.equate(sizes.product(x.shape), sizes.product(shape))
+    return view(graph, x, shape, sizes.unravel(sizes.ravel(positions(shape), shape), x.shape))
+
+
+def flatten(graph: Graph, x: Node) -> Node:
+    return reshape(graph, x, (sizes.product(x.shape),))
+
+
+def box(corner: Shape, shape: Shape) -> Shape:
+    """The index map of the block of `shape` whose first element is at `corner`."""
+    return tuple(start + at for start, at in zip(corner, positions(shape), strict=True))
+
+
+def common_size(graph: Graph, a: Size, b: Size) -> Size:
+    """Assumes that two sizes are equal, and gives the one that is known sooner."""
+    if isinstance(a - b, int) and a != b:
+        raise GraphError(f"the sizes {a} and {b} differ")
+    graph.equate(a, b)
+    return min(a, b, key=lambda size: [(s in graph.definitions, s.name) for s in sizes.symbols(size)])
+
+
+def broadcast_shapes(graph: Graph, *shapes: Shape) -> Shape:
+    """Only the constant 1 stretches. Other sizes that meet are assumed equal."""
+    result: list[Size] = []
+    for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        common: Size = 1
+        for extent in extents:
+            if extent not in (1, common):
+                common = extent if common == 1 else common_size(graph, common, extent)
+        result.append(common)
+    return tuple(reversed(result))
+
+
+def broadcast_to(graph: Graph, x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
+    added = len(shape) - len(x.shape)
+    if added < 0:
+        raise GraphError(f"cannot broadcast {x.shape} to {shape}")
+    index: list[Size] = []
+    for have, want, at in zip(x.shape, shape[added:], positions(shape)[added:], strict=True):
+        if have != 1:
+            common_size(graph, have, want)
+        index.append(0 if have == 1 else at)
+    return view(graph, x, shape, tuple(index))
+
+
+def promotion_type(operand: Operand) -> DType | type:
+    """What `ufunc.resolve_dtypes` should be told about `operand`."""
+    if isinstance(operand, Node):
+        return operand.dtype
+    kind = type(operand.node.dtype.type().item()) if isinstance(operand, Weak) else type(operand)
+    return BOOL if kind is bool else kind
+
+
+def as_node(graph: Graph, operand: Operand, dtype: DType) -> Node:
+    """Raises `OverflowError`, like NumPy, for a constant that does not fit. A `Weak` must be known to fit."""
+    if isinstance(operand, Node | Weak):
+        return convert(graph, operand.node if isinstance(operand, Weak) else operand, dtype)
+    with np.errstate(over="ignore"):
+        return literal(graph, operand, dtype)
+
+
+def insert_common(graph: Graph, op: str, *operands: Operand, dtypes: Sequence[DType] | None = None) -> Node:
+    """Adds the elementwise `op`, a ufunc's name or "select", after converting and broadcasting its operands.
+
+    NumPy picks the operands' dtypes, unless `dtypes` gives them.
+    """
+    if dtypes is None:
+        given = [promotion_type(operand) for operand in operands]
+        if op == "select":
+            common = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in given[1:]))
+            dtypes = BOOL, common, common
+        else:
+            dtypes = getattr(np, op).resolve_dtypes((*given, None))[:-1]
+    nodes = [as_node(graph, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
+    shape = broadcast_shapes(graph, *(node.shape for node in nodes))
+    return graph.add(op, *(broadcast_to(graph, node, shape) for node in nodes))
+
+
+def concatenate(graph: Graph, parts: Sequence[Node], axis: int) -> Node:
+    """Joins arrays of one dtype and rank. Their other dimensions are assumed equal."""
+    shape = list(parts[0].shape)
+    for part, other in itertools.product(parts, range(len(shape))):
+        if other != axis:
+            shape[other] = common_size(graph, shape[other], part.shape[other])
+    fitted, corners = [], []
+    end: Size = 0
+    for part in parts:
+        shape[axis] = part.shape[axis]
+        fitted.append(broadcast_to(graph, part, tuple(shape)))
+        corners.append(tuple(end if other == axis else 0 for other in range(len(shape))))
+        end = end + part.shape[axis]
+    shape[axis] = end
+    return graph.add("assemble", *fitted, shape=tuple(shape), corners=tuple(corners))
+
+
+def total(graph: Graph, counts: Node) -> Node:
+    """Measures the sum of a mask or of counts. The result's "length" attribute is that sum as a size."""
+    axes = tuple(range(len(counts.shape)))
+    return graph.add("measure", graph.add("reduce", convert(graph, counts, INT64), combiner="add", axes=axes))
+
+
+def expand(graph: Graph, counts: Node) -> Node:
+    """`np.flatnonzero` of a mask; `np.repeat(np.arange(counts.size), counts.ravel())` of int64 counts."""
+    if counts.dtype != BOOL:
+        # Below this limit the sum cannot overflow in an array that fits in memory. NumPy takes the rest.
+        graph.add("check", insert_common(graph, "less", graph.add("bitcast", counts, dtype=np.dtype("u8")), 2**31))
+    measured = total(graph, counts)
+    return graph.add("expand", counts, measured, length=measured["length"])
+
+
+def compress(graph: Graph, x: Node, counts: Node) -> Node:
+    """`x[mask]`, or `np.repeat(x, counts, axis=0)`, where the mask or counts cover the leading axes of `x`."""
+    rank = len(counts.shape)
+    for have, want in zip(x.shape[:rank], counts.shape, strict=True):
+        common_size(graph, have, want)
+    fitted = view(graph, x, counts.shape + x.shape[rank:], positions(counts.shape + x.shape[rank:]))
+    rows = reshape(graph, fitted, (sizes.product(counts.shape), *x.shape[rank:]))
+    return graph.add("gather", rows, expand(graph, counts))
+
+
+def index_limit(index: Node) -> Size | None:
+    """A size that every element of `index` is below, none being negative, if that follows from how it was made."""
+    match index.op:
+        case "expand":
+            return sizes.product(index.inputs[0].shape)
+        case "view" | "gather" | "stored":
+            return index_limit(index.inputs[0])
+        case "search":
+            return index.inputs[0].shape[0] + 1
+        case "iota" if isinstance(atom := sizes.as_atom(index["value"]), sizes.Index):
+            return atom.extent
+        case "literal" if index.array.size and index.array.min() >= 0:
+            return int(index.array.max()) + 1
+        case "result":
+            source = index.inputs[0]
+            match source.op, index["position"]:
+                case ("sort", 1) | ("relabel", 2):
+                    return source.inputs[0].shape[-1]
+                case ("relabel", 1):
+                    return source.types[0].shape[0]
+    return None
+
+
+def in_range(index: Node, extent: Size) -> bool:
+    limit = index_limit(index)
+    return limit is not None and sizes.nonnegative(extent - limit)
+
+
+def checked_index(graph: Graph, index: Node, extent: Size, *, wrap: bool = True) -> Node:
+    """`index` as int64, checked against `extent`. With `wrap`, negative ones count from the end."""
+    signed = index.dtype.kind == "i"
+    index = convert(graph, index, INT64)
+    if in_range(index, extent):
+        return index
+    limit = size_value(graph, extent)
+    if wrap and signed:
+        from_end = insert_common(graph, "add", index, limit)
+        index = insert_common(graph, "select", insert_common(graph, "less", index, 0), from_end, index)
+    unsigned = [graph.add("bitcast", node, dtype=np.dtype("u8")) for node in (index, limit)]
+    graph.add("check", insert_common(graph, "less", *unsigned))
+    return index
