@@ -1,0 +1,3 @@
+"""Process-wide counts. Read them as attributes of this module."""
+
+compiles = 0  # Runs of LLVM. Code that comes from a cache does not count.

@@ -1,0 +1,59 @@
+"""The `PLAIT_*` environment variables, read and validated once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+MOST_THREADS = 1024
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
+
+
+class Settings(NamedTuple):
+    num_threads: int
+    pool_bytes: int
+    cache_dir: Path
+    debug: int
+    disable: bool
+    force: bool
+
+
+@functools.cache
+def settings() -> Settings:
+    """An empty variable counts as unset."""
+    return Settings(
+        num_threads=_integer("PLAIT_NUM_THREADS", 0, 1, MOST_THREADS) or _default_threads(),
+        pool_bytes=_integer("PLAIT_POOL_BYTES", 2**30, 0, 2**62),
+        cache_dir=Path(os.environ.get("PLAIT_CACHE_DIR") or platformdirs.user_cache_dir("plait")).absolute(),
+        debug=_integer("PLAIT_DEBUG", 0, 0, 9),
+        disable=bool(_integer("PLAIT_DISABLE", 0, 0, 1)),
+        force=bool(_integer("PLAIT_FORCE", 0, 0, 1)),
+    )
+
+
+def _integer(name: str, default: int, least: int, most: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return default
+    if not text.isdecimal() or not least <= int(text) <= most:
+        allowed = "0 or 1" if most == 1 else f"a whole number from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, not {text!r}")
+    return int(text)
+
+
+def _default_threads() -> int:
+    limits = [MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            limits.append(math.ceil(quota / period))
+    with contextlib.suppress(ValueError):  # The variable is OpenMP's, so a bad value is not ours to refuse.
+        limits.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
+    return min(limit for limit in limits if limit > 0)
