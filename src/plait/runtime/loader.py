@@ -1,23 +1,44 @@
-"""Turns LLVM IR into machine code for this CPU."""
+"""Turns LLVM IR into machine code for this CPU, by way of a cache in memory and one on disk."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from plait.runtime import counters
+from plait.runtime.disk_cache import DiskCache
+from plait.runtime.settings import settings
 
-def _target_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    return llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+RECENT_LIBRARIES = 128
+_IMPORT = re.compile(r"^(?:declare [^@\n]*@(?!llvm\.)([\w.$]+)\(|@([\w.$]+) = external )", re.MULTILINE)
+
+# llvmlite takes this reentrant lock around each call. Sharing it leaves no two locks to take in the wrong order,
+# and holding it across a fork keeps the child from inheriting LLVM in the middle of anyone's call.
+LLVM_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+_CPU, _FEATURES = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+class LinkError(RuntimeError):
+    """Code uses a symbol that nothing defines."""
 
 
 @functools.cache
 def host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return frozenset(feature[1:] for feature in _FEATURES.split(",") if feature.startswith("+"))
 
 
 def define_symbol(name: str, address: int) -> None:
@@ -25,28 +46,79 @@ def define_symbol(name: str, address: int) -> None:
     llvm.add_symbol(name, address)
 
 
+def target_machine(cpu: str = _CPU, features: str = _FEATURES) -> Any:
+    target = llvm.Target.from_default_triple()
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _compiler() -> tuple[Any, Any]:
+    """Made once: a target machine is slow to warm up, and llvmlite never frees a pass manager."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    return target_machine(), passes
+
+
+@contextlib.contextmanager
+def _optimized(text: str) -> Iterator[tuple[Any, Any]]:
+    """The target machine and the module, in a context of its own because a context keeps every constant it saw."""
+    with LLVM_LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine, passes = _compiler()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
+            passes.run(module, builder)
+        yield machine, module
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """All that object code depends on, apart from its text. This file is plait's part in that."""
+    versions = llvmlite.__version__, llvm.llvm_version_info, llvm.get_default_triple(), _CPU, _FEATURES
+    return hashlib.sha256(repr(versions).encode() + Path(__file__).read_bytes()).digest()
+
+
+def _object_code(text: str) -> bytes:
+    cache, key = DiskCache(settings().cache_dir), hashlib.sha256(_toolchain() + text.encode()).hexdigest()
+    code = cache.read(key)
+    if code is None:
+        with _optimized(text) as (machine, module):
+            counters.compiles += 1
+            code = bytes(machine.emit_object(module))
+        cache.write(key, code)
+    return code
+
+
 class Library:
     """Machine code, which stays loaded while this object lives."""
 
     def __init__(self, text: str) -> None:
-        machine = _target_machine()
-        module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
+        self._text = text
+        code = _object_code(text)
+        with LLVM_LOCK:
+            # llvmlite's memory manager puts all sections in one block, which the small code model needs.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine("", ""), use_lmm=True)
+            # Not at exit, when other threads may still be running the code.
+            weakref.finalize(self, self._engine.close).atexit = False
+            imports = (function or variable for function, variable in _IMPORT.findall(text))
+            if missing := [name for name in imports if not llvm.address_of_symbol(name)]:
+                raise LinkError(f"generated code uses undefined symbols: {', '.join(missing)}")
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_global_value_address(name))
+        if address := self._engine.get_global_value_address(name):
+            return int(address)
+        raise LinkError(f"generated code does not define {name}")
 
     def assembly(self) -> str:
-        return str(_target_machine().emit_assembly(next(iter(self._engine._modules))))
+        with _optimized(self._text) as (machine, module):
+            return str(machine.emit_assembly(module))
 
 
+@functools.lru_cache(RECENT_LIBRARIES)
 def load(text: str) -> Library:
+    """Equal texts may share one library, and with it their static memory."""
     return Library(text)

@@ -1,0 +1,110 @@
+"""Routines: functions written with the builder and called from Python, with their chunks spread over the workers.
+
+    @routine
+    def fill(b: Builder, chunk: Chunk, out: Buffer, number: Value) -> None:
+        with b.loop(*chunk.span(out.size)) as i:
+            out[i] = number.to(out.dtype)
+
+    fill(4, array, 7)  # In four chunks.
+
+A C-contiguous array arrives as a `Buffer` and an int as an int64 `Value`. None, False and True arrive as themselves.
+There is one variant for each combination of dtypes and of those constants, compiled on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.codegen.builder import Module
+from plait.codegen.cpu.objects import ALIGNED, C_CONTIGUOUS, ArrayObject, has_type, known_object, new_reference
+from plait.codegen.cpu.support import UNOPTIMIZED, ensure_support, parallel
+from plait.codegen.values import Operand, Pointer, Value, smaller
+from plait.ir.primitives import DTYPES, INT64, DType
+from plait.runtime.abi import builtin
+from plait.runtime.loader import load
+
+_PLAIN = C_CONTIGUOUS | ALIGNED
+
+
+class Buffer(Pointer):
+    """The elements of an array of any rank."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, address: Value, dtype: DType, size: Value) -> None:
+        super().__init__(address.builder, address.pointer(dtype).name, dtype)
+        self.size = size
+
+
+class Chunk(NamedTuple):
+    number: Value
+    total: Value
+
+    def span(self, length: Value, number: Operand | None = None) -> tuple[Value, Value]:
+        """The bounds of this chunk's part of `range(length)`, or chunk `number`'s. Parts start at multiples of 64."""
+        step = (length // self.total + 64) & -64
+        start = step * (self.number if number is None else number)
+        return smaller(start, length), smaller(start + step, length)
+
+
+def routine(body: Callable[..., None]) -> Callable[..., None]:
+    """Makes `body(b, chunk, *arguments)` callable as `(chunks, *arguments)`. A single chunk keeps the GIL."""
+    variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    latest: Callable[..., Any] = lambda *_: NotImplemented  # noqa: E731
+
+    def run(*arguments: Any) -> None:
+        nonlocal latest
+        if latest(*arguments) is NotImplemented:
+            kinds = tuple([x.dtype if type(x) is np.ndarray else int if type(x) is int else x for x in arguments])
+            # By name, because a dtype equals anything that converts to it, `int` and None included.
+            key = tuple([kind.num if isinstance(kind, np.dtype) else repr(kind) for kind in kinds])
+            latest = variant = variants.get(key) or variants.setdefault(key, _compile(body, kinds))
+            if variant(*arguments) is NotImplemented:
+                raise TypeError(f"{body.__name__} needs aligned, C-contiguous arrays of plain dtypes")
+
+    run.__name__, run.__doc__ = body.__name__, body.__doc__
+    return run
+
+
+def _compile(body: Callable[..., None], kinds: tuple[Any, ...]) -> Callable[..., Any]:
+    """The frame has two words for each argument, of which the first is the number of chunks."""
+    for kind in kinds:
+        if not (kind in DTYPES if isinstance(kind, np.dtype) else any(kind is x for x in (int, None, False, True))):
+            raise TypeError(f"{body.__name__} cannot take {kind!r}")
+    module = Module()
+    with module.function("chunk", [INT64, INT64], attributes="noinline") as (b, (address, number)):
+        chunks, *arguments = (_read(address.pointer(INT64) + 2 * k, kind) for k, kind in enumerate(kinds))
+        body(b, Chunk(number, chunks), *arguments)
+    name = f"plait_{body.__name__}"
+    with module.function(name, [INT64] * 3, INT64, UNOPTIMIZED) as (b, (_, argv, argc)):
+        frame = b.stack(INT64, 2 * len(kinds))
+        with b.block() as mismatch:
+            mismatch.when(argc != len(kinds))
+            for k, kind in enumerate(kinds):
+                _write(frame + 2 * k, kind, argv.pointer(INT64)[k], mismatch.when)
+            parallel(b, b.symbol("chunk"), frame, frame[0], frame[0] > 1)
+            b.leave(new_reference(known_object(b, None)))
+        b.leave(new_reference(known_object(b, NotImplemented)))
+    ensure_support()
+    return builtin(load(str(module)), name)
+
+
+def _write(words: Pointer, kind: Any, argument: Value, refuse_if: Callable[[Value], None]) -> None:
+    b = argument.builder
+    if isinstance(kind, np.dtype):
+        array = ArrayObject(argument)
+        refuse_if(~array.is_ndarray)
+        refuse_if(~array.has_dtype(kind) | (array.flags & _PLAIN != _PLAIN))
+        words[0], words[1] = array.data(kind).address, b.call("PyArray_Size", argument)
+    elif kind is int:
+        refuse_if(~has_type(argument, int))
+        words[0] = b.call("PyLong_AsUnsignedLongLongMask", argument)
+    else:
+        refuse_if(argument != known_object(b, kind))
+
+
+def _read(words: Pointer, kind: Any) -> Any:
+    return Buffer(words[0], kind, words[1]) if isinstance(kind, np.dtype) else words[0] if kind is int else kind
