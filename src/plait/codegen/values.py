@@ -75,6 +75,18 @@ class Value:
     def type(self) -> str:
         return llvm_type(self.dtype, self.lanes)
 
+    @property
+    def literal(self) -> int | float | None:
+        """The number in every lane, if this is a constant that `Builder.constant` made."""
+        text = self.name.removeprefix("splat (").rstrip(")").split()[-1]
+        if self.name[0] in "%<":
+            return None
+        if self.dtype.kind == "f":
+            return float(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+        if self.dtype.kind == "b":
+            return text == "true"
+        return int(text) % (1 << 8 * self.dtype.itemsize) if self.dtype.kind == "u" else int(text)
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -135,6 +147,8 @@ class Value:
 
     def view(self, dtype: Any) -> Value:
         """The same bits as another dtype of the same width."""
+        if llvm_type(self.dtype) == llvm_type(np.dtype(dtype)):
+            return self.to(dtype)
         return self._derive(f"bitcast {self} to {llvm_type(np.dtype(dtype), self.lanes)}", np.dtype(dtype))
 
     def pointer(self, dtype: Any) -> Pointer:
