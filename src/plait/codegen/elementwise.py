@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.codegen.math import division, floats, integers
+from plait.codegen.math import division, exponential, floats, integers, logarithm, powers, trigonometric
 from plait.codegen.math.floats import FLOAT32, FLOAT64, isnan
 from plait.codegen.values import INT32, UINT64, Value, intrinsic, larger, smaller, where
 from plait.ir.primitives import BOOL, INT64, DType
@@ -98,13 +98,39 @@ _ROWS: dict[str, Row] = {
     "square": _on("iuf", lambda x: x * x),
     "sqrt": _on("f", floats.sqrt, 10),
     "reciprocal": _on("iu", lambda x: where(abs(x) == 1, x, 0), 3) | _on("f", lambda x: 1 / x, 8),
-    "power": _on("iu", integers.power, 20),
+    "power": _on("iu", integers.power, 20) | _on("f", powers.power, 100),
+    "float_power": _on("f", powers.power, 100),
     "gcd": _on("iu", integers.gcd, 300),
     "lcm": _on("iu", integers.lcm, 330),
     "radians": _times_ratio(np.pi, 180),
     "deg2rad": _times_ratio(np.pi, 180),
     "degrees": _times_ratio(180, np.pi),
     "rad2deg": _times_ratio(180, np.pi),
+    # Within 2 ulp
+    "exp": _on("f", exponential.exp, 20),
+    "exp2": _on("f", exponential.exp2, 20),
+    "expm1": _on("f", exponential.expm1, 28),
+    "sinh": _on("f", exponential.sinh, 34),
+    "cosh": _on("f", exponential.cosh, 34),
+    "tanh": _on("f", exponential.tanh, 32),
+    "log": _on("f", logarithm.log, 32),
+    "log2": _on("f", logarithm.log2, 36),
+    "log10": _on("f", logarithm.log10, 36),
+    "log1p": _on("f", logarithm.log1p, 46),
+    "logaddexp": _on("f", logarithm.logaddexp, 90),
+    "logaddexp2": _on("f", logarithm.logaddexp2, 95),
+    "arcsinh": _on("f", logarithm.arcsinh, 85),
+    "arccosh": _on("f", logarithm.arccosh, 85),
+    "arctanh": _on("f", logarithm.arctanh, 70),
+    "cbrt": _on("f", powers.cbrt, 55),
+    "hypot": _on("f", powers.hypot, 28),
+    "sin": _on("f", trigonometric.sin, 28),
+    "cos": _on("f", trigonometric.cos, 28),
+    "tan": _on("f", trigonometric.tan, 48),
+    "arcsin": _on("f", trigonometric.arcsin, 32),
+    "arccos": _on("f", trigonometric.arccos, 34),
+    "arctan": _on("f", trigonometric.arctan, 42),
+    "arctan2": _on("f", trigonometric.arctan2, 46),
     # Comparing and choosing
     "equal": _comparison(operator.eq),
     "not_equal": _comparison(operator.ne),

@@ -222,6 +222,13 @@ def intrinsic(name: str, *operands: Operand) -> Value:
     return first._derive(first.builder.declare_call(full_name, first.type, arguments))
 
 
+def high_product(a: Value, b: Value) -> Value:
+    """The upper word of the 128-bit product of two uint64 scalars."""
+    write = a.builder.pure
+    product = write(f"mul i128 {write(f'zext {a} to i128')}, {write(f'zext {b} to i128')}")
+    return a._derive(f"trunc i128 {write(f'lshr i128 {product}, 64')} to i64")
+
+
 def smaller(a: Operand, b: Operand) -> Value:
     """For floats, `b` where either is NaN."""
     left, right = unify(a, b)

@@ -57,8 +57,7 @@ def _whole_part(x: Value) -> Value:
 def fmod(a: Value, b: Value) -> Value:
     dividend, divisor = abs(a), abs(b)
     long = (dividend / divisor >= 2.0 ** layout(a).fraction_bits) & (divisor > 0) & (dividend < inf)
-    (left,) = redo_lanes(long, [_short_fmod(dividend, divisor)], _long_fmod, dividend, divisor)
-    return copysign(left, a)
+    return copysign(redo_lanes(long, _short_fmod(dividend, divisor), _long_fmod, dividend, divisor), a)
 
 
 def _short_fmod(a: Value, b: Value) -> Value:
@@ -67,7 +66,7 @@ def _short_fmod(a: Value, b: Value) -> Value:
     return where(a < b, a, where(left < 0, left + b, left))
 
 
-def _long_fmod(dividend: Value, divisor: Value) -> list[Value]:
+def _long_fmod(dividend: Value, divisor: Value) -> Value:
     b, radix = dividend.builder, 2.0**50
     left, multiple = b.variable(dividend), b.variable(divisor)
     with b.forever() as way_out:
@@ -77,7 +76,7 @@ def _long_fmod(dividend: Value, divisor: Value) -> list[Value]:
         left.value = _short_fmod(left.value, multiple.value)
         way_out.when(multiple.value <= divisor)
         multiple.value /= radix
-    return [left.value]
+    return left.value
 
 
 def float_divmod(a: Value, b: Value) -> tuple[Value, Value]:

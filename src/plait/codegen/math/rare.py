@@ -10,29 +10,27 @@ from plait.codegen.values import UINT64, Value, where
 from plait.ir.primitives import INT64
 
 
-def redo_lanes(needed: Value, usual: list[Value], scalar: Callable[..., list[Value]], *operands: Value) -> list[Value]:
+def redo_lanes(needed: Value, usual: Value, scalar: Callable[..., Value], *operands: Value) -> Value:
     """The floats `usual`, but in the lanes `needed` what `scalar` makes of `operands`.
 
-    `scalar` maps float64 scalars to float64 scalars, and is defined once in the module, under its own name.
+    `scalar` works on float64 scalars, and is defined once in the module, under its own name.
     """
     b, lanes = needed.builder, needed.lanes
     name = f"plait_{scalar.__name__.lstrip('_')}"
     if name not in b.module.definitions:
         _define(b.module, name, scalar, len(operands))
-    results = [b.variable(value) for value in usual]
+    result = b.variable(usual)
     with b.when(needed.any(), rare=True):
-        rows = b.stack(FLOAT64, max(len(operands), len(usual)) * lanes)
+        rows = b.stack(FLOAT64, len(operands) * lanes)
         for row, operand in enumerate(operands):
-            rows[row * lanes] = operand.to(FLOAT64)
+            rows[row * lanes] = operand.to(FLOAT64).splat(lanes)
         b.call(name, rows, lanes, needed.bitmask(), returns=None)
-        for row, (result, value) in enumerate(zip(results, usual, strict=True)):
-            result.value = where(needed, rows.load(row * lanes, lanes).to(value.dtype), value)
-    return [result.value for result in results]
+        result.value = where(needed, rows.load(0, lanes).to(usual.dtype), usual)
+    return result.value
 
 
-def _define(module: Module, name: str, scalar: Callable[..., list[Value]], arity: int) -> None:
+def _define(module: Module, name: str, scalar: Callable[..., Value], arity: int) -> None:
     with module.function(name, [INT64, INT64, UINT64], attributes="noinline cold") as (b, (address, lanes, needed)):
         rows = address.pointer(FLOAT64)
         with b.loop(0, lanes) as lane, b.when((needed >> lane.to(UINT64)) & 1 != 0):
-            for row, result in enumerate(scalar(*(rows[row * lanes + lane] for row in range(arity)))):
-                rows[row * lanes + lane] = result
+            rows[lane] = scalar(*(rows[row * lanes + lane] for row in range(arity)))
