@@ -1,12 +1,15 @@
 """The exact operations against NumPy, bit for bit. The inexact ones are tested in math/."""
 
 import itertools
+import re
 from functools import partial
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from elementwise_kernels import assert_same_bits, operands_for, run_map
 
+from plait.codegen.builder import Module
 from plait.codegen.elementwise import apply, cast, cost, supports
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -91,3 +94,20 @@ def test_casts_match_numpy(source):
 def test_floats_wrap_into_narrow_and_unsigned_integers(target):
     x = np.array([-1.5, -300.0, 300.7, 70000.0])
     assert_same_bits(run_map(partial(cast, dtype=target), x, lanes=4), x.astype("i8").astype(target), [x])
+
+
+@pytest.mark.parametrize(("cpu", "lanes"), [("haswell", 8), ("sm_80", 1)])
+def test_other_targets_need_no_library(cpu, lanes):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    module = Module()
+    for op, dtype in itertools.product(UFUNCS, map(np.dtype, ["i8", "f4", "f8"])):
+        if (dtype,) * UFUNCS[op].nin in loops(UFUNCS[op]):
+            with module.function(f"{op}_{dtype}", [np.int64]) as (_, (address,)):
+                result = apply(op, *(address.pointer(dtype).load(k * lanes, lanes) for k in range(UFUNCS[op].nin)))
+                address.pointer(result.dtype)[0] = result
+    target = llvm.Target.from_triple("x86_64-linux-gnu" if cpu == "haswell" else "nvptx64-nvidia-cuda")
+    assembly = target.create_target_machine(cpu, codemodel="small").emit_assembly(llvm.parse_assembly(str(module)))
+    callees = set(re.findall(r"\bcall(?:q|\.uni)\s+(?:\(\w+\),\s+)?(\w+)", assembly))
+    assert callees
+    assert callees <= set(module.definitions)
