@@ -80,11 +80,21 @@ def _toolchain() -> bytes:
     return hashlib.sha256(repr(versions).encode() + Path(__file__).read_bytes()).digest()
 
 
+def _with_room_for_calls(text: str) -> str:
+    """LLVM's linker gives each outside function a table entry, but leaves those out when it reserves memory.
+
+    It does count a section that nothing refers to, which it then never loads. The spare entries are for the calls
+    that LLVM adds itself, such as `memcpy`.
+    """
+    entries = len(_IMPORT.findall(text)) + 128
+    return f'{text}\n@plait.room = private global [{entries} x i64] zeroinitializer, section "__DATA,__room"'
+
+
 def _object_code(text: str) -> bytes:
     cache, key = DiskCache(settings().cache_dir), hashlib.sha256(_toolchain() + text.encode()).hexdigest()
     code = cache.read(key)
     if code is None:
-        with _optimized(text) as (machine, module):
+        with _optimized(_with_room_for_calls(text)) as (machine, module):
             counters.compiles += 1
             code = bytes(machine.emit_object(module))
         cache.write(key, code)
@@ -99,7 +109,9 @@ class Library:
         code = _object_code(text)
         with LLVM_LOCK:
             # llvmlite's memory manager puts all sections in one block, which the small code model needs.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine("", ""), use_lmm=True)
+            with llvm.parse_assembly("") as placeholder:
+                self._engine = llvm.create_mcjit_compiler(placeholder, target_machine("", ""), use_lmm=True)
+                self._engine.remove_module(placeholder)
             # Not at exit, when other threads may still be running the code.
             weakref.finalize(self, self._engine.close).atexit = False
             imports = (function or variable for function, variable in _IMPORT.findall(text))

@@ -27,6 +27,7 @@ from plait.runtime.abi import builtin
 from plait.runtime.loader import load
 
 _PLAIN = C_CONTIGUOUS | ALIGNED
+_WORTH_RELEASING_THE_GIL = 2**17  # Elements.
 
 
 class Buffer(Pointer):
@@ -51,29 +52,35 @@ class Chunk(NamedTuple):
 
 
 def routine(body: Callable[..., None]) -> Callable[..., None]:
-    """Makes `body(b, chunk, *arguments)` callable as `(chunks, *arguments)`. A single chunk keeps the GIL."""
-    variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
-    latest: Callable[..., Any] = lambda *_: NotImplemented  # noqa: E731
+    """Makes `body(b, chunk, *arguments)` callable as `(chunks, *arguments)`."""
+    variants: list[Callable[..., Any]] = []
 
     def run(*arguments: Any) -> None:
-        nonlocal latest
-        if latest(*arguments) is NotImplemented:
-            kinds = tuple([x.dtype if type(x) is np.ndarray else int if type(x) is int else x for x in arguments])
-            # By name, because a dtype equals anything that converts to it, `int` and None included.
-            key = tuple([kind.num if isinstance(kind, np.dtype) else repr(kind) for kind in kinds])
-            latest = variant = variants.get(key) or variants.setdefault(key, _compile(body, kinds))
-            if variant(*arguments) is NotImplemented:
-                raise TypeError(f"{body.__name__} needs aligned, C-contiguous arrays of plain dtypes")
+        # A variant refuses other arguments sooner than Python could work out a key for them.
+        for variant in variants:
+            if variant(*arguments) is None:
+                return
+        variant = _compile(body, [_kind(body, argument) for argument in arguments])
+        variants.append(variant)
+        variant(*arguments)
 
     run.__name__, run.__doc__ = body.__name__, body.__doc__
     return run
 
 
-def _compile(body: Callable[..., None], kinds: tuple[Any, ...]) -> Callable[..., Any]:
+def _kind(body: Callable[..., None], argument: Any) -> Any:
+    if argument is None or type(argument) is bool:
+        return argument
+    if type(argument) is int:
+        return int
+    plain = type(argument) is np.ndarray and argument.flags.num & _PLAIN == _PLAIN
+    if plain and argument.dtype in DTYPES and argument.dtype.metadata is None:
+        return argument.dtype
+    raise TypeError(f"{body.__name__} takes ints and aligned, C-contiguous arrays of plain dtypes, not {argument!r}")
+
+
+def _compile(body: Callable[..., None], kinds: list[Any]) -> Callable[..., Any]:
     """The frame has two words for each argument, of which the first is the number of chunks."""
-    for kind in kinds:
-        if not (kind in DTYPES if isinstance(kind, np.dtype) else any(kind is x for x in (int, None, False, True))):
-            raise TypeError(f"{body.__name__} cannot take {kind!r}")
     module = Module()
     with module.function("chunk", [INT64, INT64], attributes="noinline") as (b, (address, number)):
         chunks, *arguments = (_read(address.pointer(INT64) + 2 * k, kind) for k, kind in enumerate(kinds))
@@ -85,7 +92,8 @@ def _compile(body: Callable[..., None], kinds: tuple[Any, ...]) -> Callable[...,
             mismatch.when(argc != len(kinds))
             for k, kind in enumerate(kinds):
                 _write(frame + 2 * k, kind, argv.pointer(INT64)[k], mismatch.when)
-            parallel(b, b.symbol("chunk"), frame, frame[0], frame[0] > 1)
+            elements = sum(frame[2 * k + 1] for k, kind in enumerate(kinds) if isinstance(kind, np.dtype))
+            parallel(b, b.symbol("chunk"), frame, frame[0], (frame[0] > 1) | (elements > _WORTH_RELEASING_THE_GIL))
             b.leave(new_reference(known_object(b, None)))
         b.leave(new_reference(known_object(b, NotImplemented)))
     ensure_support()
