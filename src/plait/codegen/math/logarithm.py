@@ -10,8 +10,8 @@ from math import inf, nan
 
 from plait.codegen.math import constants
 from plait.codegen.math.constants import LN2, LN10
-from plait.codegen.math.exponential import exp_of_pair
-from plait.codegen.math.floats import FLOAT32, FLOAT64, copysign, fma, from_bits, layout, sqrt, unsigned
+from plait.codegen.math.exponential import exp, exp_of_pair
+from plait.codegen.math.floats import FLOAT32, FLOAT64, copysign, fma, from_bits, isfinite, layout, sqrt, unsigned
 from plait.codegen.math.precision import Pair, exact_product, exact_sum, ordered_sum, pieces, polynomial, times_constant
 from plait.codegen.values import Value, larger, smaller, where
 
@@ -87,13 +87,20 @@ def log_as_pair(x: Value) -> Pair:
 
 def _log_of_sum(a: Value, b: Value, base: Fraction) -> Value:
     """Where the two terms of the last sum cancel, the error is small beside them, and not beside the result."""
-    if a.dtype == FLOAT32:
-        return _log_of_sum(a.to(FLOAT64), b.to(FLOAT64), base).to(FLOAT32)
+    dtype, a, b = a.dtype, a.to(FLOAT64), b.to(FLOAT64)
     top = larger(a, b)
-    gap = exact_sum(smaller(b, a), -top)  # Between them, `top` and this pass on a NaN from either side.
-    share = exp_of_pair(gap if base == _NATURAL else times_constant(gap, base))
+    gap, gap_error = exact_sum(smaller(b, a), -top)  # Between them, `top` and this pass on a NaN from either side.
+    gap, gap_error = where(a == b, 0, gap), where(a == b, 0, gap_error)  # Equal infinities too.
+    if dtype == FLOAT32:
+        return fma(log1p(exp(gap * float(base))), float(1 / base), top).to(dtype)
+    share = exp_of_pair(times_constant((gap, gap_error), base))
     total, error = ordered_sum(1.0, share)
-    return top + where(a == b, float(LN2 / base), _logarithm(total, base, error))
+    high, low = log_as_pair(total)
+    tiny = share < 2.0**-30
+    natural = where(tiny, share, high), where(tiny, -0.5 * share * share, low + error / total)
+    high, low = times_constant(natural, 1 / base)
+    result, error = exact_sum(top, high)
+    return result + where(isfinite(result), error + low, 0)
 
 
 def logaddexp(a: Value, b: Value) -> Value:
