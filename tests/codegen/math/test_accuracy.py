@@ -111,6 +111,11 @@ def test_powers_of_two_are_exact(dtype):
     assert (compiled("log2", dtype)(powers) == exponents).all()
 
 
+def test_logaddexp2_of_equal_operands_is_exact(dtype):
+    x = np.arange(-4, 4, 0.5, dtype)
+    assert_same_bits(compiled("logaddexp2", dtype)(x, x), x + 1, [x])
+
+
 def test_log10_of_powers_of_ten_is_exact(dtype):
     limit = int(-np.log10(np.finfo(dtype).smallest_normal))
     exponents = np.arange(-limit, limit + 1)

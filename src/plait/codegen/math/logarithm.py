@@ -108,7 +108,7 @@ def logaddexp(a: Value, b: Value) -> Value:
 
 
 def logaddexp2(a: Value, b: Value) -> Value:
-    return _log_of_sum(a, b, LN2)
+    return where(a == b, a + 1, _log_of_sum(a, b, LN2))  # Exact, even where it is zero.
 
 
 def _log_of_sum_with_root(x: Value, shift: float) -> Value:
