@@ -1,0 +1,147 @@
+"""Decides what a call does during a trace. Whatever is not known to be safe is an effect, and gets real objects."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import plait.numpy  # noqa: F401  # fills the dispatch table
+from plait.frontend import plain
+from plait.tracing import dispatch
+from plait.tracing.array import LazyArray
+from plait.tracing.context import Declined, current, is_a
+from plait.tracing.table import Attribute, Method, Table, implements, name_of
+from plait.tracing.trace import Trace
+
+
+class Call(NamedTuple):
+    """What the user's frame calls next, in the order that its stack needs."""
+
+    kwargs: dict[str, Any]
+    args: tuple[Any, ...]
+    function: Any
+
+
+# A handler gives the result of a builtin, or a `Call`. If it raises `Declined`, it must have changed nothing.
+handles = Table()
+# The same by the type of what is called. These get the callable, its arguments and its keywords.
+handles_instances = Table()
+
+_LIBRARY_MODULES = ("numpy.random", "numpy.linalg", "numpy.fft")
+_LIBRARY_FUNCTIONS = {id(f) for f in (np.dot, np.matmul, np.vdot, np.inner, operator.matmul)}
+_DO_NO_ARRAY_WORK = {id(f) for f in (print, format, repr, str, id, len, getattr, setattr, hasattr, isinstance, next)}
+
+
+def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` as instrumented code would."""
+    kwargs, args, function = resolve(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def resolve(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    trace = current()
+    while type(function) is MethodType:
+        function, args = function.__func__, (function.__self__, *args)
+    args = tuple(map(plain.unsettled, args))
+    reason = ""
+    for way in () if trace.eager else _ways(function, args, kwargs):
+        try:
+            result = way(function, args, kwargs)
+        except Declined as refusal:
+            reason = str(refusal) or reason
+        else:
+            return result if type(result) is Call else Call({}, (result,), _same)
+    return _foreign(trace, function, args, kwargs, reason)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _ways(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Callable[..., Any]]:
+    ways: list[Callable[..., Any]] = []
+    if plain.is_arithmetic(function, args, kwargs):
+        return [plain.calculate]
+    if handles.get(function):
+        ways.append(_handle)
+    if implements.get(function) and _concerns_numpy(function, args):
+        ways.append(_record)
+    elif plain.is_pure(function, args):
+        ways.append(plain.evaluate)
+    elif not ways and (handler := handles_instances.get(type if is_a(function, type) else type(function))):
+        ways.append(handler)
+    elif not ways and not is_a(function, type) and not is_a(function, (Method, Attribute)):
+        ways.append(handles_instances.get(object))  # type: ignore[arg-type]
+    return ways
+
+
+def _handle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    handler = handles.get(function)
+    assert handler is not None
+    if kwargs:
+        try:
+            inspect.signature(handler).bind(*args, **kwargs)
+        except TypeError:
+            raise Declined from None
+    return handler(*args, **kwargs)
+
+
+def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return dispatch.record(current(), function, args, kwargs)
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in (LazyArray, np.ndarray)
+
+
+def _concerns_numpy(function: Any, args: tuple[Any, ...]) -> bool:
+    """Operators, builtins and methods have rules too, but only for arrays."""
+    if type(function) in (Method, Attribute) or function is operator.getitem or function is operator.setitem:
+        return bool(args) and (_is_array(args[0]) or type(args[0]) is np.ufunc)
+    return _module_of(function).startswith("numpy") or any(map(_is_array, args))
+
+
+def _module_of(function: Any) -> str:
+    if type(function) is np.ufunc:
+        return "numpy"
+    try:
+        return str(function.__module__ if is_a(function, type) else object.__getattribute__(function, "__module__"))
+    except AttributeError:
+        return ""
+
+
+def _foreign(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Call:
+    name = "" if trace.eager else name_of(function)
+    trace.effect(f"{name}: {reason}" if reason else f"it calls {name}")
+    reveal = trace.heap.reveal
+    function, args, kwargs = reveal(function), tuple(map(reveal, args)), {k: reveal(v) for k, v in kwargs.items()}
+    if not trace.eager:
+        _account(trace, function, args, kwargs, reason)
+    if type(function) is Method:
+        return Call(kwargs, args[1:], getattr(args[0], function.name))
+    return Call({}, (*args, function.name), getattr) if type(function) is Attribute else Call(kwargs, args, function)
+
+
+def _account(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> None:
+    """Notes a foreign call that does array work, as a library call or as a fallback."""
+    acts_on_first = type(function) in (Method, Attribute) or function is operator.setitem
+    module = _module_of(type(args[0]) if acts_on_first and args else function)
+    if module.startswith(_LIBRARY_MODULES) or id(function) in _LIBRARY_FUNCTIONS or _is_method(function, "dot"):
+        trace.library_calls.append(name_of(function))
+    elif id(function) in _DO_NO_ARRAY_WORK or type(function) is Attribute or _is_method(function, "tolist"):
+        return
+    elif module.startswith("numpy") or _holds_arrays(args[:1] if acts_on_first else (*args, *kwargs.values())):
+        trace.fall_back(name_of(function), reason or "it does not compile")
+
+
+def _is_method(function: Any, name: str) -> bool:
+    return type(function) is Method and function.name == name
+
+
+def _holds_arrays(values: tuple[Any, ...]) -> bool:
+    return any(hasattr(type(x), "__array__") and not is_a(x, (np.generic, type)) for x in values)

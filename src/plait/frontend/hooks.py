@@ -1,0 +1,241 @@
+"""What instrumented code calls."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from plait.frontend.calls import Call, handles, invoke, resolve
+from plait.frontend.iteration import iterate
+from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
+from plait.ir.graph import Source
+from plait.tracing import cost
+from plait.tracing.array import LazyArray
+from plait.tracing.context import Declined, StandIn, current, is_a, require
+from plait.tracing.heap import is_atom
+from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.trace import Trace
+
+NULL = object()  # takes the place of CPython's NULL, which no tuple can hold
+PIECE = 256  # the graph of a loop is cut at the first iteration that ends beyond this many instructions
+
+
+class Abandoned(BaseException):
+    """Tracing cannot pay, and nothing has happened yet that would forbid starting again without it."""
+
+
+class Hook:
+    """Called by subscript, which is the same on every version of Python, as calling is not."""
+
+    __slots__ = ("constants", "function", "source")
+
+    def __init__(self, function: Callable[..., Any], constants: tuple[Any, ...], source: Source) -> None:
+        self.function, self.constants, self.source = function, constants, source
+
+    def __getitem__(self, values: tuple[Any, ...]) -> Any:
+        trace = current()
+        trace.source = self.source
+        trace.ledger.spent += cost.HOOK
+        return self.function(*self.constants, *values)
+
+
+# Calls
+
+
+def operation(function: Any, *args: Any) -> Call:
+    return resolve(function, args, {})
+
+
+def call(keywords: tuple[str, ...], first: Any, second: Any, *rest: Any) -> Call:
+    function, *args = (*(x for x in (first, second) if x is not NULL), *rest)
+    positional = len(args) - len(keywords)
+    return resolve(function, tuple(args[:positional]), dict(zip(keywords, args[positional:], strict=True)))
+
+
+def keyword_call(*values: Any) -> Call:
+    return call(values[-1], *values[:-1])
+
+
+def starred_call(*values: Any) -> Call:
+    function, args, *keywords = (x for x in values if x is not NULL)
+    return resolve(function, tuple(iterate(args)), dict(mapping(*keywords)) if keywords else {})
+
+
+def enter(*made: Any) -> None:
+    """A function starts, with new cells and a new dict of keywords."""
+    trace = current()
+    for value in made:
+        trace.heap.adopt(value)
+    _mind_the_cost(trace)
+
+
+def loop_edge() -> None:
+    trace = current()
+    _mind_the_cost(trace)
+    if len(trace.graph.nodes) > PIECE:
+        trace.was_split = True
+        trace.get_values()
+
+
+def _mind_the_cost(trace: Trace) -> None:
+    if not (trace.forced or trace.eager) and trace.ledger.exhausted(replayable=trace.program.recording):
+        trace.stop_recording("it makes too many steps on too little data")
+        if not (trace.had_effects or trace.could_be_caught()):
+            raise Abandoned
+        trace.effect("")
+        trace.eager = True
+
+
+# Variables
+
+
+def read_global(name: str, value: Any) -> Any:
+    trace, frame = current(), sys._getframe(2)
+    if not trace.program.recording:
+        return value
+    scope = frame.f_globals
+    if name not in scope:
+        trace.program.check("{} not in {}", name, scope)
+        scope = frame.f_builtins
+    return trace.heap.admit(trace.program.let(value, "{}[{}]", scope, name))
+
+
+def read_cell(value: Any, cell: CellType) -> Any:
+    trace = current()
+    if not trace.program.recording or trace.heap.is_local(cell):
+        return value
+    return trace.heap.admit(trace.program.let(value, "{}.cell_contents", trace.heap.source_of(cell)))
+
+
+def write_cell(value: Any, cell: CellType) -> Any:
+    return value if current().heap.is_local(cell) else escape("it assigns a variable of an enclosing function", value)
+
+
+def escape(reason: str, value: Any = None) -> Any:
+    trace = current()
+    trace.effect(reason)
+    return trace.heap.reveal(value)
+
+
+def adopt(value: Any) -> Any:
+    return current().heap.adopt(value)
+
+
+def importing(name: str, level: int) -> None:
+    if level or name.partition(".")[0] not in ("numpy", "math"):
+        escape(f"it imports {name}")
+
+
+def identical(a: Any, b: Any) -> bool:
+    trace = current()
+    if a is b:
+        return True
+    a, b = map(_identity, (a, b))
+    if is_a(a, Scalar) or is_a(b, Scalar):
+        if not all(type(x) is Scalar or type(x) in NUMBERS for x in (a, b)):
+            return False
+        a, b = escape("it compares the identities of numbers", (a, b))
+    first, second = trace.heap.original(a), trace.heap.original(b)
+    if first and second:
+        same = first.value is second.value
+        trace.program.check("{} is {}" if same else "{} is not {}", first, second)
+        return same
+    if (first and is_atom(b) and type(a) is type(b)) or (second and is_atom(a) and type(a) is type(b)):
+        trace.program.check("{} is not {}", first or a, second or b)
+    return (first.value if first else a) is (second.value if second else b)
+
+
+def _identity(value: Any) -> Any:
+    """The real array behind a lazy one, if there is one yet."""
+    return value.reveal() if type(value) is LazyArray and value.reveal() is not None else value
+
+
+# Containers
+
+
+def key(value: Any) -> Any:
+    """What goes into a set, or into a dict as a key, is always real."""
+    try:
+        return frozen(unsettled(value), hashable=True)
+    except Declined:
+        pass
+    return escape("it hashes an object", value)
+
+
+def keys(values: Any) -> list[Any]:
+    return list(map(key, iterate(values)))
+
+
+def build_dict(*items: Any) -> Any:
+    return adopt(dict(zip(map(key, items[::2]), items[1::2], strict=True)))
+
+
+def build_set(*items: Any) -> Any:
+    return adopt(set(map(key, items)))
+
+
+def mapping(value: Any) -> Any:
+    """What `**value` may read without a hook."""
+    try:
+        require(type(value) is dict, "")
+        return contents(value)
+    except Declined:
+        pass
+    return escape("it unpacks a mapping", value)
+
+
+# Exceptions and `with`
+
+
+def caught() -> None:
+    trace = current()
+    trace.forgive_failed_fallback(cost.HOOK)
+    trace.effect("it handles an exception")
+
+
+class Managed(StandIn):
+    """A context manager whose methods are called like any others."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return invoke(invoke(getattr, type(self.manager), "__enter__"), self.manager)
+
+    def __exit__(self, *exception: Any) -> Any:
+        return invoke(invoke(getattr, type(self.manager), "__exit__"), self.manager, *exception)
+
+    def reveal(self) -> Any:
+        return self
+
+
+def manage(manager: Any) -> Any:
+    if all(hasattr(type(manager), name) for name in ("__enter__", "__exit__")):
+        return Managed(manager)
+    return escape("it enters something that is no context manager", manager)
+
+
+handles(Managed.__enter__)(Managed.__enter__)
+handles(Managed.__exit__)(Managed.__exit__)
+
+
+@handles(np.errstate)
+def _errstate(**modes: Any) -> Any:
+    """Its effect ends with its block, and each array operation looks at the mode, so a replay may skip it."""
+    return adopt(np.errstate(**frozen_keywords(modes)))
+
+
+@handles(np.errstate.__enter__)
+def _enter_errstate(state: Any) -> None:
+    require(current().heap.is_local(state), "the error state comes from outside")
+    state.__enter__()
+
+
+@handles(np.errstate.__exit__)
+def _exit_errstate(state: Any, *exception: Any) -> None:
+    require(current().heap.is_local(state), "the error state comes from outside")
+    state.__exit__(*exception)

@@ -1,0 +1,210 @@
+"""The decorator, and its choice among three levels: replay, retrace and plain NumPy."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from plait.frontend import replay
+from plait.frontend.replay import MISS
+from plait.runtime import counters
+from plait.runtime.settings import settings
+
+if TYPE_CHECKING:
+    from plait.tracing.trace import Trace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_KINDS = 32  # combinations of the arguments' types, dtypes and ranks that get replays
+MOST_PATHS = 32  # replays for one such combination
+MOST_VERDICTS = 256  # signatures remembered as not worth tracing; beyond them, none is traced
+MOST_NOVEL_TRACES = 128  # traces that needed a graph not seen before; beyond them, none is traced
+MOST_FAILURES = 8  # traces that ended in an exception and did not pay
+
+
+class FallbackError(RuntimeError):
+    """Under `strict=True`, some array work ran in NumPy. The call has run to its end."""
+
+
+class Stats(NamedTuple):
+    traces: int
+    compiles: int
+    launches: int
+    fallbacks: int
+
+
+class _Counts:
+    __slots__ = Stats._fields
+
+    def __init__(self) -> None:
+        self.traces = self.compiles = self.launches = self.fallbacks = 0
+
+
+_overall = _Counts()
+
+
+class _Variants:
+    """The replays for one kind of arguments."""
+
+    def __init__(self) -> None:
+        self.paths: list[replay.Path] = []
+        self.attempts = 0
+
+
+def _miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+def _kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    values = (*args, *kwargs.values()) if kwargs else args
+    return tuple([(x.dtype.num, x.ndim) if type(x) is np.ndarray else id(type(x)) for x in values])
+
+
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    """What a verdict of the cost rule covers: the kinds of the arguments, and their sizes within a factor of 2."""
+    return tuple([_scale(x) for x in ((*args, *kwargs.values()) if kwargs else args)])
+
+
+def _scale(value: Any) -> Hashable:
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype.num, value.size.bit_length()
+    return (value >> 16).bit_length() if kind is int else id(kind)
+
+
+class Jitted(Generic[P, R]):
+    """A function that `jit` has decorated."""
+
+    # Slots keep this state out of the `__dict__` that `functools.wraps` copies from one wrapper to the next.
+    __slots__ = (
+        *("__dict__", "__weakref__", "_counts", "_extents_seen", "_failures", "_graphs_seen", "_novel_traces"),
+        *("_plain", "_replay", "_replays", "_variants", "strict"),
+    )
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], strict: bool) -> None:
+        functools.update_wrapper(self, function)
+        self.strict = strict
+        self._counts = _Counts()
+        self._replay: replay.Replay = _miss
+        self._replays: dict[Hashable, replay.Replay] = {}
+        self._variants: dict[Hashable, _Variants] = {}
+        self._plain: set[Hashable] = set()
+        self._extents_seen: dict[Hashable, int | None] = {}
+        self._graphs_seen: set[int] = set()
+        self._novel_traces = self._failures = 0
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._replay(args, kwargs)
+        if result is MISS and (result := self._trace_if_worthwhile(args, kwargs)) is MISS:
+            return self.__wrapped__(*args, **kwargs)
+        return result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """By name if that finds this very object, as for a function; otherwise as a new decoration."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # cloudpickle sends the functions of `__main__` by value, since the receiver has another `__main__`.
+        by_value = self.__module__ == "__main__" and sys._getframe(1).f_globals["__name__"].endswith("cloudpickle")
+        return name if found is self and not by_value else (Jitted, (self.__wrapped__, self.strict))
+
+    def __repr__(self) -> str:
+        return f"plait.jit({self.__wrapped__!r})"
+
+    def _trace_if_worthwhile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        signature = _signature(args, kwargs)
+        if signature in self._plain or settings().disable:
+            return MISS
+        forced = self.strict or settings().force
+        if not forced and (len(self._plain) >= MOST_VERDICTS or self._novel_traces >= MOST_NOVEL_TRACES):
+            return MISS
+
+        # These bring in the compiler, which `import plait` should not wait for.
+        from plait.frontend.run import ABANDONED, run
+        from plait.tracing.trace import Trace
+
+        trace = Trace(forced=forced, extents_seen=self._extents_seen)
+        kinds = _kinds(args, kwargs)
+        variants = self._variants.get(kinds)
+        if variants.attempts >= MOST_PATHS if variants else len(self._variants) >= MOST_KINDS:
+            trace.program.stop("its calls are too varied to replay")
+        compiles = counters.compiles
+        try:
+            result = run(trace, self.__wrapped__, args, kwargs)
+        except Exception:
+            self._failures += not (forced or trace.ledger.pays)
+            if self._failures > MOST_FAILURES and not trace.ledger.pays:
+                self._plain.add(signature)
+            raise
+        finally:
+            self._count(trace, counters.compiles - compiles)
+        if self.strict and trace.fallbacks:
+            raise FallbackError("\n".join(["this array work does not compile:", *map(str, trace.fallbacks)]))
+        if trace.program.recording:
+            self._learn(kinds, trace.program.steps)
+        elif not forced and (result is ABANDONED or not trace.ledger.pays):
+            self._plain.add(signature)
+        return MISS if result is ABANDONED else result
+
+    def _count(self, trace: Trace, compiles: int) -> None:
+        for counts in (self._counts, _overall):
+            counts.traces += 1
+            counts.compiles += compiles
+            counts.launches += len(trace.launches)
+            counts.fallbacks += len(trace.fallbacks)
+        graphs = {id(launch.executable) for launch in trace.launches}
+        if self._novel_traces < MOST_NOVEL_TRACES and not graphs <= self._graphs_seen:
+            self._novel_traces += 1
+            self._graphs_seen |= graphs
+
+    def _learn(self, kinds: Hashable, path: replay.Path) -> None:
+        """Takes no lock: threads that race here lose a path at worst, and trace it again."""
+        variants = self._variants.setdefault(kinds, _Variants())
+        variants.attempts += 1
+        if path in variants.paths:
+            return
+        paths = variants.paths = [*variants.paths, path]
+        replays = self._replays
+        replays[kinds] = only = replay.generate(paths, (self._counts, _overall))
+        self._replay = only if len(replays) == 1 else lambda *call: replays.get(_kinds(*call), _miss)(*call)
+
+
+@overload
+def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+
+
+def jit(function: Any = None, /, *, strict: bool = False) -> Any:
+    """Compiles the NumPy code in a function or method. The result does what the function does.
+
+    With `strict=True` it compiles however small the input, and raises `FallbackError` if any array work ran in NumPy.
+    """
+    if function is None:
+        return functools.partial(jit, strict=strict)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(jit(function.__func__, strict=strict))
+    if not callable(function):
+        raise TypeError(f"jit needs a function, not {type(function).__name__}")
+    return Jitted(function, strict)
+
+
+def stats(function: Any = None) -> Stats:
+    """A snapshot of the counters of one decorated function, or of all. `compiles` counts runs of LLVM."""
+    if function is None:
+        return Stats(_overall.traces, counters.compiles, _overall.launches, _overall.fallbacks)
+    jitted = getattr(function, "__func__", function)
+    if not isinstance(jitted, Jitted):
+        raise TypeError("stats needs a function that is decorated with plait.jit")
+    return Stats(*(getattr(jitted._counts, name) for name in Stats._fields))

@@ -1,0 +1,248 @@
+"""Attributes, types and instances during a trace."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import enum
+import functools
+import inspect
+import operator
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from plait.frontend import hooks
+from plait.frontend.calls import Call, handles, handles_instances, invoke, resolve
+from plait.frontend.functions import is_traceable
+from plait.frontend.jit import Jitted
+from plait.frontend.plain import frozen
+from plait.tracing.array import LazyArray
+from plait.tracing.context import StandIn, current, is_a, kind_of, require
+from plait.tracing.heap import is_atom, is_tuple, make_tuple
+from plait.tracing.journal import leaves
+from plait.tracing.program import Known
+from plait.tracing.scalar import compute, is_number
+from plait.tracing.table import Attribute, Method
+
+_MISSING = object()
+_BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
+# Descriptors whose `__get__` only reads.
+_INERT = (types.FunctionType, Jitted, staticmethod, classmethod, types.MemberDescriptorType, _TUPLE_FIELD)
+# Types whose `__getattribute__` is the ordinary one.
+_ORDINARY = (object, tuple, list, dict, set, types.SimpleNamespace, types.FunctionType, functools.partial, np.ufunc)
+_ORDINARY_CHECKS: Any = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+@handles(getattr)
+def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
+    require(type(name) is str and len(default) < 2, "")
+    value = _look_up(owner, name)
+    require(value is not _MISSING or default, "")
+    return default[0] if value is _MISSING else value
+
+
+@handles(hasattr)
+def _hasattr(owner: Any, name: Any, /) -> bool:
+    require(type(name) is str, "")
+    if type(owner) in (LazyArray, np.ndarray):
+        return hasattr(kind_of(owner), name)
+    value = _look_up(owner, name)
+    require(type(value) is not Call, "")
+    return value is not _MISSING
+
+
+def _look_up(owner: Any, name: str) -> Any:
+    """The attribute, a `Call` that gives it, or `_MISSING`."""
+    kind = kind_of(owner)
+    if name == "__class__" and (is_a(owner, StandIn) or is_atom(owner) or kind is np.ndarray):
+        return kind
+    if kind is types.ModuleType:
+        return _of_module(owner, name)
+    if issubclass(kind, type):
+        return _of_class(owner, name)
+    if kind is super:
+        return _of_super(owner, name)
+    if kind is np.ndarray or type(owner) is LazyArray or is_number(owner):
+        return _of_array_or_number(owner, kind, name)
+    require(not is_a(owner, StandIn), "")
+    if kind in (str, bytes, range, slice, frozenset, np.finfo, np.iinfo) or issubclass(kind, np.dtype):
+        if type(getattr(kind, name, None)) in _BUILTIN_METHODS:
+            return types.MethodType(Method(name), owner)
+        return getattr(owner, name, _MISSING)
+    return _of_instance(owner, kind, name)
+
+
+def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
+    found = getattr(kind, name, _MISSING)
+    if found is _MISSING:
+        return found
+    if type(found) in _BUILTIN_METHODS:
+        return types.MethodType(Method(name), owner)
+    if not is_number(owner):
+        return resolve(Attribute(name), (owner,), {})
+    if name in ("dtype", "shape", "ndim", "size", "itemsize"):
+        return getattr(kind(), name)
+    require(name in ("real", "imag"), "")
+    return compute(Attribute(name), owner)
+
+
+def _of_module(module: types.ModuleType, name: str) -> Any:
+    trace = current()
+    if module.__name__.partition(".")[0] not in ("numpy", "math"):
+        require(name in vars(module), "")
+        return trace.heap.read_attribute(Known(module), name)
+    require(hasattr(module, name) and name in vars(module), "")  # NumPy imports its subpackages on first use
+    known = trace.program.let(getattr(module, name), "{}[{}]", vars(module), name)
+    return trace.program.expect(known) if type(known.value) is float else trace.heap.admit(known)
+
+
+def _is_inert(found: Any) -> bool:
+    if type(found) is classmethod:
+        return type(found.__func__) is types.FunctionType
+    return type(found) in _INERT or type(found) in _BUILTIN_METHODS or not hasattr(type(found), "__get__")
+
+
+def _of_class(kind: type, name: str) -> Any:
+    meta = type(kind)
+    require(meta.__getattribute__ is type.__getattribute__, "")
+    found = inspect.getattr_static(kind, name, _MISSING)
+    is_member = isinstance(kind, enum.EnumType) and name in kind.__members__
+    is_name = name in ("__name__", "__qualname__") and inspect.getattr_static(meta, name) is vars(type)[name]
+    require(is_member or is_name or (found is not _MISSING and _is_inert(found)), "")
+    return current().heap.read_attribute(Known(kind), name)
+
+
+def _of_super(proxy: Any, name: str) -> Any:
+    bases = proxy.__self_class__.__mro__
+    base = next((base for base in bases[bases.index(proxy.__thisclass__) + 1 :] if name in vars(base)), None)
+    require(base and type(vars(base)[name]) in (types.FunctionType, *_BUILTIN_METHODS), "")
+    require(proxy.__self__ is not proxy.__self_class__, "")
+    return types.MethodType(current().heap.read_attribute(Known(base), name), proxy.__self__)
+
+
+def _of_instance(owner: Any, kind: Any, name: str) -> Any:
+    heap = current().heap
+    require(any(kind.__getattribute__ is base.__getattribute__ for base in _ORDINARY), "")
+    found = inspect.getattr_static(owner, name, _MISSING)
+    of_class = any(name in vars(base) and vars(base)[name] is found for base in kind.__mro__)
+    is_ours = heap.is_local(owner) or is_tuple(owner)
+    if found is _MISSING:
+        require(not hasattr(kind, "__getattr__"), "")
+        heap.ask(hasattr, kind if is_ours else owner, name)
+        return _MISSING
+    if of_class and type(found) is property:
+        descriptor = heap.read_attribute(Known(kind), name)
+        return resolve(heap.read_attribute(heap.source_of(descriptor), "fget"), (owner,), {})
+    if of_class and type(found) in _BUILTIN_METHODS:
+        return types.MethodType(Method(name), owner)
+    require(_is_inert(found) or not of_class, "")
+    if type(found) is types.MemberDescriptorType:
+        require(not hasattr(kind, "__getattr__") and hasattr(owner, name), "")
+    if not is_ours:
+        return heap.read_attribute(heap.source_of(owner), name)
+    if not of_class or type(found) in (types.MemberDescriptorType, _TUPLE_FIELD):
+        require(kind is not types.FunctionType, "")
+        return getattr(owner, name)
+    value = heap.read_attribute(Known(kind), name)
+    return types.MethodType(value, owner) if type(found) in (types.FunctionType, Jitted) else value
+
+
+@handles(setattr)
+def _setattr(owner: Any, name: Any, value: Any, /) -> Any:
+    kind: Any = type(owner)
+    require(kind.__setattr__ is object.__setattr__, "")
+    return _store_attribute(owner, name, value)
+
+
+@handles(object.__setattr__)
+def _store_attribute(owner: Any, name: Any, value: Any, /) -> None:
+    require(current().heap.is_local(owner) and is_plain_class(type(owner)) and type(name) is str, "")
+    found = inspect.getattr_static(type(owner), name, None)
+    require(type(found) is types.MemberDescriptorType or not hasattr(type(found), "__set__"), "")
+    object.__setattr__(owner, name, value)
+
+
+def is_plain_class(kind: Any) -> bool:
+    """Whether an instance is nothing but its attributes."""
+    plain_meta = type(kind).__call__ is type.__call__
+    return plain_meta and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+
+
+@handles_instances(type)
+def _instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(kind, tuple) and is_tuple(make_tuple(kind)) and "_fields" in vars(kind):
+        return kind(*args, **kwargs)
+    require(is_plain_class(kind) and is_traceable(kind.__init__), "")
+    instance = current().heap.adopt(object.__new__(kind))
+    if invoke(_of_class(kind, "__init__"), instance, *args, **kwargs) is not None:
+        raise TypeError("__init__() should return None")
+    return instance
+
+
+@handles(object.__init__)
+def _initialize(instance: Any, /, *args: Any) -> None:
+    require(not args, "")
+
+
+@handles_instances(object)
+def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    kind = type(instance)
+    require(is_traceable(inspect.getattr_static(kind, "__call__", None)), "")
+    return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
+
+
+@handles_instances(functools.partial)
+def _call_partial(partial: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    function, first, keywords = (_getattr(partial, name) for name in ("func", "args", "keywords"))
+    return resolve(function, (*first, *args), {**hooks.mapping(keywords), **kwargs})
+
+
+@handles_instances(Jitted)
+def _call_jitted(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    return resolve(_getattr(jitted, "__wrapped__"), args, kwargs)
+
+
+@handles(type)
+def _type(*args: Any) -> type:
+    require(len(args) == 1, "")
+    return kind_of(args[0])
+
+
+def _classes(wanted: Any) -> Any:
+    """Declines if a class would answer for itself."""
+    wanted = frozen(wanted)
+    for part in leaves(wanted):
+        for kind in part.__args__ if type(part) is types.UnionType else (part,):
+            require(type(kind).__instancecheck__ in _ORDINARY_CHECKS, "")
+    return wanted
+
+
+@handles(isinstance)
+def _isinstance(value: Any, wanted: Any, /) -> bool:
+    kind = kind_of(value)
+    require(is_a(value, (StandIn, type)) or not any("__class__" in vars(base) for base in kind.__mro__[:-1]), "")
+    require(kind not in (weakref.ProxyType, weakref.CallableProxyType), "")
+    return issubclass(kind, _classes(wanted))
+
+
+@handles(issubclass)
+def _issubclass(kind: Any, wanted: Any, /) -> bool:
+    return issubclass(frozen(kind), _classes(wanted))
+
+
+@handles(callable)
+def _callable(value: Any, /) -> bool:
+    return callable(value)
+
+
+@handles(super)
+def _super(*args: Any) -> Call:
+    require(not any(is_a(x, StandIn) for x in args), "")
+    return Call({}, args, super)
+
+
+handles(operator.is_)(hooks.identical)

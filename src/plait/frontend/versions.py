@@ -1,0 +1,42 @@
+"""The few instruction sequences that are spelled differently from one CPython to the next."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import bytecode
+from bytecode import Instr
+
+VERSION = sys.version_info[:2]
+SUPPORTED = (3, 11) <= VERSION <= (3, 14)
+
+# From 3.13 the compiler converts a condition with an instruction of its own; before, each jump did.
+JUMPS_TEST_TRUTH = VERSION < (3, 13)
+# Until 3.13, the NULL that marks a call without a receiver lies under the function. Since then it lies on top.
+NULL_COMES_FIRST = VERSION < (3, 13)
+
+
+def subscript() -> Instr:
+    return Instr("BINARY_OP", bytecode.BinaryOp["SUBSCR"]) if VERSION >= (3, 14) else Instr("BINARY_SUBSCR")
+
+
+def starred_call() -> list[Instr]:
+    """Turns a `(kwargs, args, function)` on the stack into `function(*args, **kwargs)`."""
+    swaps = (4, 3, 2) if NULL_COMES_FIRST else (3, 2)
+    call = Instr("CALL_FUNCTION_EX") if VERSION >= (3, 14) else Instr("CALL_FUNCTION_EX", 1)
+    return [Instr("UNPACK_SEQUENCE", 3), Instr("PUSH_NULL"), *(Instr("SWAP", depth) for depth in swaps), call]
+
+
+def starred_call_operands(op: Any) -> int:
+    return 4 if VERSION >= (3, 14) else 3 + int(op.arg & 1)
+
+
+def load_cell(variable: Any) -> Instr:
+    """Pushes the cell itself."""
+    return Instr("LOAD_FAST" if VERSION >= (3, 13) else "LOAD_CLOSURE", variable)
+
+
+def attribute_operand(op: Any) -> tuple[bool, str]:
+    """Whether a load is for a call, and the name that it loads."""
+    return (op.name == "LOAD_METHOD", op.arg) if isinstance(op.arg, str) else (op.arg[0], op.arg[-1])

@@ -1,0 +1,120 @@
+"""Copies, casts, and arrays made from other objects."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from plait.ir.primitives import DTYPES
+from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, as_operand, assigned, result_dtype
+from plait.tracing.array import LazyArray
+from plait.tracing.context import require
+from plait.tracing.layout import Order, c_order
+from plait.tracing.scalar import compute
+from plait.tracing.table import implements
+
+
+def order_like(x: LazyArray, order: Any) -> Order:
+    """The memory order that NumPy's `order=` gives a copy of `x`."""
+    require(order in ("C", "F", "K"), f"the order {order!r} does not compile")
+    return x.order if order == "K" else c_order(x.ndim)[:: 1 if order == "C" else -1]
+
+
+def _conforms(x: LazyArray, dtype: Any, order: Any) -> bool:
+    return (dtype is None or x.dtype == as_dtype(dtype)) and (order == "K" or x.is_dense(order_like(x, order)))
+
+
+@implements(np.array)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> LazyArray:
+    require(copy is True or copy is None, "a copy is forbidden")
+    order = order or "K"
+    is_array = isinstance(object, LazyArray) and not object.is_scalar
+    if is_array and copy is None and _conforms(object, dtype, order):
+        return object  # type: ignore[no-any-return]
+    x = as_array(object) if dtype is None or isinstance(object, LazyArray) else assigned(object, as_dtype(dtype))
+    return x.copy(order_like(x, order), None if dtype is None else as_dtype(dtype))
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> LazyArray:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> LazyArray:
+    x = asarray(a, dtype, "C")
+    return x if x.ndim else x.reshaped((1,))
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> LazyArray:
+    x = asarray(a, dtype, "F")
+    return x if x.ndim else x.reshaped((1,))
+
+
+@implements(np.copy)
+def copy(a: Any, order: Any = "K") -> LazyArray:
+    return array(a, order=order)
+
+
+@implements("copy")
+def _copy_method(a: LazyArray, order: Any = "C") -> LazyArray:
+    return LazyArray.result(a.node) if a.is_scalar else array(a, order=order)
+
+
+@implements("astype")
+def astype(a: LazyArray, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True) -> LazyArray:
+    target = as_dtype(dtype)
+    require(np.can_cast(a.dtype, target, casting), "the cast is not allowed")
+    if a.is_scalar:
+        return LazyArray.result(as_node(a, target))
+    return array(a, target, copy=True if as_flag(copy) else None, order=order)
+
+
+@implements(np.astype)
+def _astype_function(x: LazyArray, dtype: Any, /, *, copy: Any = True) -> LazyArray:
+    return astype(x, dtype, copy=copy)
+
+
+def _scalar_type(kind: type, value: Any, /) -> LazyArray:
+    x = array(value, kind, copy=None)
+    return x if x.ndim else LazyArray.result(x.node)
+
+
+for _dtype in DTYPES:
+    implements(_dtype.type)(functools.partial(_scalar_type, _dtype.type))
+
+
+@implements(np.copyto)
+def copyto(dst: LazyArray, src: Any, casting: Any = "same_kind") -> None:
+    source = as_operand(src)
+    given = source.dtype if isinstance(source, LazyArray) else result_dtype(dst, source)
+    require(np.can_cast(given, dst.dtype, casting), "the cast is not allowed")
+    dst.write(as_node(source, dst.dtype))
+
+
+@implements("fill")
+def fill(a: LazyArray, value: Any, /) -> None:
+    source = assigned(value, a.dtype)
+    require(source.is_scalar, "the value is not a scalar")
+    a.write(source.node)
+
+
+def _to_python(convert: Any, x: LazyArray, /) -> Any:
+    require(x.size == 1 and (convert is operator.truth or not x.ndim), "the array is not a single number")
+    require(convert is not operator.index or x.dtype.kind in "iu", "the array does not hold an integer")
+    return compute(convert, x.element())
+
+
+for _convert in (int, float, operator.truth, operator.index):
+    implements(_convert)(functools.partial(_to_python, _convert))
+implements(bool)(functools.partial(_to_python, operator.truth))
+
+
+@implements("item")
+def item(a: LazyArray, /) -> Any:
+    require(a.size == 1, "the array is not a single number")
+    return compute({"b": bool, "f": float}.get(a.dtype.kind, int), a.element())

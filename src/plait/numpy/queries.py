@@ -1,0 +1,65 @@
+"""Questions about an array that its shape and dtype answer. They cost nothing at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait.ir.sizes import Shape, Size
+from plait.numpy.operands import as_array, as_axis
+from plait.tracing.array import LazyArray
+from plait.tracing.context import kind_of, require
+from plait.tracing.scalar import Scalar
+from plait.tracing.table import Attribute, implements
+
+
+@implements(np.shape, Attribute("shape"))
+def shape(a: Any) -> Shape:
+    return as_array(a).shape
+
+
+@implements(np.ndim, Attribute("ndim"))
+def ndim(a: Any) -> int:
+    return as_array(a).ndim
+
+
+@implements(np.size, Attribute("size"))
+def size(a: Any, axis: Any = None) -> Size:
+    x = as_array(a)
+    return x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
+
+
+@implements(len)
+def length(a: LazyArray, /) -> Size:
+    return a.shape[0]
+
+
+implements(Attribute("dtype"))(lambda a: a.dtype)
+implements(Attribute("itemsize"))(lambda a: a.dtype.itemsize)
+implements(Attribute("nbytes"))(lambda a: a.size * a.dtype.itemsize)
+
+
+@implements(np.real, Attribute("real"))
+def real(val: Any) -> LazyArray:
+    require(isinstance(val, LazyArray), "it is not given an array")
+    return val  # type: ignore[no-any-return]
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> bool:
+    return bool(as_array(x).dtype.kind == "c")
+
+
+@implements(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return element.is_scalar if isinstance(element, LazyArray) else isinstance(element, Scalar) or np.isscalar(element)
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    def described(x: Any) -> Any:
+        return x.dtype if isinstance(x, LazyArray) else kind_of(x)() if isinstance(x, Scalar) else x
+
+    require(len(arrays_and_dtypes) > 1 or not isinstance(arrays_and_dtypes[0], Scalar), "the value decides the dtype")
+    return np.result_type(*map(described, arrays_and_dtypes))

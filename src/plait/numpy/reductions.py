@@ -1,0 +1,157 @@
+"""Reductions over any axes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from plait.ir import ops, sizes
+from plait.ir.graph import Node
+from plait.ir.interpreter import identity
+from plait.ir.primitives import BOOL, COMBINERS, DType
+from plait.ir.sizes import Size
+from plait.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_node,
+    assigned,
+    deliver,
+    graph,
+    result_order,
+)
+from plait.numpy.ufuncs import elementwise
+from plait.tracing.array import LazyArray
+from plait.tracing.context import require
+from plait.tracing.layout import c_order, permute
+from plait.tracing.table import implements
+
+UNSET: Any = object()
+_ON_BOOLEANS = {
+    **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
+    "bitwise_xor": "logical_xor",
+}
+
+
+@functools.cache
+def accumulator(ufunc: np.ufunc, dtype: DType, requested: DType | None = None) -> tuple[str, DType]:
+    """The combiner and the dtype in which `ufunc` reduces an array of `dtype`."""
+    require(ufunc.__name__ in COMBINERS and ufunc is getattr(np, ufunc.__name__), "the ufunc is not a combiner")
+    result = as_dtype(ufunc.reduce(np.ones(2, dtype), dtype=requested).dtype)
+    return _ON_BOOLEANS.get(ufunc.__name__, ufunc.__name__) if result == BOOL else ufunc.__name__, result
+
+
+def count(x: LazyArray, axes: tuple[int, ...]) -> Size:
+    """How many elements go into each result."""
+    return sizes.product(permute(x.shape, axes))
+
+
+@implements("reduce")
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    /,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = UNSET,
+    where: Any = True,
+) -> LazyArray:
+    x, mask = as_array(array), None if where is True else as_array(where)
+    axes, order = as_axes(axis, x.ndim), result_order([x, mask])
+    combiner, wide = accumulator(ufunc, x.dtype, None if dtype is None else as_dtype(dtype))
+    if ufunc.identity is None:
+        require(mask is None or initial is not UNSET, "`where` needs `initial`")
+        graph().assume(count(x, axes) - 1)
+    node = as_node(x, wide, order)
+    if mask is not None:
+        require(mask.dtype == BOOL and mask.ndim <= x.ndim, "`where` is not a mask")
+        chosen = ops.broadcast_to(graph(), mask.node_in(order), node.shape)
+        node = elementwise("select", chosen, node, ops.literal(graph(), identity(combiner, wide)))
+    places = tuple(at for at, axis in enumerate(order) if axis in axes)
+    node = graph().add("reduce", node, combiner=combiner, axes=places)
+    if initial is not UNSET:
+        start = assigned(initial, wide)
+        require(not start.ndim, "`initial` is not a scalar")
+        node = elementwise(combiner, as_node(start, wide), node)
+    if as_flag(keepdims):
+        return deliver(LazyArray.result(_with_ones(node, places), order), out)
+    kept = [axis for axis in order if axis not in axes]
+    return deliver(LazyArray.result(node, tuple(map(sorted(kept).index, kept))), out)
+
+
+def _with_ones(node: Node, axes: tuple[int, ...]) -> Node:
+    """`node` with axes of length 1 put back at `axes`."""
+    remaining = iter(node.shape)
+    shape = tuple(1 if axis in axes else next(remaining) for axis in range(len(node.shape) + len(axes)))
+    index = tuple(at for axis, at in enumerate(sizes.positions(shape)) if axis not in axes)
+    return ops.view(graph(), node, shape, index)
+
+
+def _accumulating(ufunc: np.ufunc) -> Any:
+    def rule(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = UNSET,
+        where: Any = True,
+    ) -> LazyArray:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    return rule
+
+
+def _extreme(ufunc: np.ufunc) -> Any:
+    def rule(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = UNSET, where: Any = True
+    ) -> LazyArray:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return rule
+
+
+def _logical(ufunc: np.ufunc) -> Any:
+    def rule(a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False, where: Any = True) -> LazyArray:
+        return reduce(ufunc, a, axis, BOOL, out, keepdims, where=where)
+
+    return rule
+
+
+def _locating(locator: str) -> Any:
+    def rule(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> LazyArray:
+        x = as_array(a)
+        axes = c_order(x.ndim) if axis is None else (as_axis(axis, x.ndim),)
+        graph().assume(count(x, axes) - 1)
+        node = graph().add("reduce", x.node, combiner=locator, axes=axes)
+        return deliver(LazyArray.result(_with_ones(node, axes) if as_flag(keepdims) else node), out)
+
+    return rule
+
+
+implements(np.sum, "sum")(_accumulating(np.add))
+implements(np.prod, "prod")(_accumulating(np.multiply))
+implements(np.max, np.amax, "max")(_extreme(np.maximum))
+implements(np.min, np.amin, "min")(_extreme(np.minimum))
+implements(np.any, "any")(_logical(np.logical_or))
+implements(np.all, "all")(_logical(np.logical_and))
+implements(np.argmax, "argmax")(_locating("argmax"))
+implements(np.argmin, "argmin")(_locating("argmin"))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> LazyArray:
+    x = as_array(a)
+    return reduce(np.add, x.copy(x.order, BOOL), axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce(np.maximum, a, axis, keepdims=keepdims) - reduce(np.minimum, a, axis, keepdims=keepdims)

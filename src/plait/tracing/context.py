@@ -1,0 +1,62 @@
+"""What every part of tracing shares: the trace in progress, the base of all stand-ins, and two signals."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from plait.tracing.trace import Trace
+
+
+class _Active(threading.local):
+    trace: Trace = None  # type: ignore[assignment]
+
+
+active = _Active()
+
+
+def current() -> Trace:
+    """The trace that this thread is running."""
+    return active.trace
+
+
+class Declined(Exception):
+    """This call cannot be recorded, so the real function must run on real objects. The message says why."""
+
+
+class Overlap(Declined):
+    """An outside array that is written shares memory with another."""
+
+
+class ValuesNeeded(Exception):
+    """A rule depends on data. Pending work runs, and then the rule starts again."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+class StandIn:
+    """An object that only instrumented code may see, in place of a real one of type `kind`."""
+
+    __slots__ = ()
+
+    @property
+    def kind(self) -> type:
+        raise NotImplementedError
+
+    def reveal(self) -> Any:
+        """The real object. Pending work must have been committed."""
+        raise NotImplementedError
+
+
+def is_a(value: object, base: type | tuple[type, ...]) -> bool:
+    """`isinstance` without the look at `__class__`, which can run foreign code."""
+    return issubclass(type(value), base)
+
+
+def kind_of(value: Any) -> type:
+    """What `type(value)` would be in the undecorated function."""
+    return value.kind if is_a(value, StandIn) else type(value)

@@ -1,0 +1,91 @@
+"""Records one call of a NumPy function, by running its rule on lazy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait.ir.sizes import Expr
+from plait.tracing.array import LazyArray
+from plait.tracing.context import Declined, Overlap, ValuesNeeded, require
+from plait.tracing.error_mode import is_quiet
+from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple
+from plait.tracing.journal import leaves, map_leaves
+from plait.tracing.program import Known
+from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.table import rule_for
+from plait.tracing.trace import Trace
+
+LARGEST_GRAPH = 2_000  # instructions
+
+
+def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The lazy result of the call. Raises `Declined` if the real function must run instead."""
+    rule_for(function)
+    require(is_quiet(), "floating-point errors must be raised or reported")
+    retries = 0
+    while True:
+        assumed = len(trace.graph.assumptions)
+        try:
+            result = _attempt(trace, function, args, kwargs)
+            break
+        except Exception as error:
+            # plait never invents NumPy's exceptions: whatever went wrong, NumPy decides what it means.
+            trace.retract_assumptions(assumed)
+            signal, reason = type(error), str(error)
+        retries += 1
+        if signal is ValuesNeeded and retries <= 3:
+            trace.get_values()
+        elif signal is Overlap and retries == 1:
+            trace.effect(reason)
+        else:
+            raise Declined(reason or "it depends on data that it computes itself")
+    if (trace.segment.may_fail and trace.could_be_caught()) or len(trace.graph.nodes) > LARGEST_GRAPH:
+        trace.get_values()
+    return result
+
+
+def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    graph = trace.graph
+    graph.source = trace.source
+    args = _prepare(trace, args)
+    kwargs = {name: _prepare(trace, value) for name, value in kwargs.items()}
+    before = len(graph.nodes)
+    trace.in_rule = True
+    try:
+        result = rule_for(function)(*args, **kwargs)
+        trace.check_assumptions()
+    finally:
+        trace.in_rule = False
+    if added := graph.nodes[before:]:
+        trace.segment.may_fail |= any(node.op in ("check", "call") for node in added)
+        arrays = [x for x in leaves((args, result)) if type(x) is LazyArray]
+        trace.ledger.record(max(map(LazyArray.elements, arrays), default=0))
+    result = map_leaves(lambda x: Scalar.of(x) if type(x) is Expr else x, result)
+    trace.journal.record(function, args, kwargs, result)
+    return trace.heap.adopt(result) if type(result) is list else result
+
+
+def _prepare(trace: Trace, value: Any) -> Any:
+    """An argument as rules see it: lazy arrays, scalar proxies and atoms, in tuples, lists and slices."""
+    if type(value) is LazyArray:
+        if not value.settled:
+            return value
+        value = value.reveal()
+    kind = type(value)
+    if kind is np.ndarray:
+        return trace.lift(value)
+    if kind in NUMBERS:
+        # Where no guard vouches for a number, or it changes along a loop, it must not be compiled in.
+        varies = (trace.was_split or not trace.program.recording) and value not in trace.literals
+        return Scalar(Known(value)) if varies else value
+    if kind is Scalar or is_atom(value):
+        return value
+    if kind is slice:
+        return slice(*_prepare(trace, (value.start, value.stop, value.step)))
+    require(kind is list or is_tuple(value), f"it is given a {kind.__name__}")
+    require(len(value) <= LONGEST_GUARDED, "it is given a long sequence")
+    if kind is list and not trace.heap.is_local(value):
+        value = [trace.heap.read_item(value, at) for at in range(trace.heap.ask(len, value))]
+    return (list if kind is list else tuple)([_prepare(trace, item) for item in value])

@@ -1,0 +1,255 @@
+"""The border between a trace's own objects and those outside it.
+
+Stand-ins live only in instrumented frames, tuples and local objects: those that the traced code made and has not handed
+out. Any other mutable object is outside. What is read from one gets a guard, and what is put into one is made real.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plait.tracing.context import StandIn, is_a
+from plait.tracing.program import Known, slots
+from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.table import Method, implements
+
+if TYPE_CHECKING:
+    from plait.tracing.trace import Trace
+
+LONGEST_GUARDED = 64  # the most items of an outside container that are read at once
+
+_VALUES = frozenset({str, bytes})
+_SINGLETONS = frozenset({type(None), type(...), type(NotImplemented), bool, np.bool})
+_FIXED = frozenset(
+    {range, np.ufunc, type(np.sum), np.finfo, np.iinfo, Method, types.UnionType, types.CodeType, types.ModuleType}
+    | {types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType}
+)
+_ATOMS = NUMBERS | _VALUES | _SINGLETONS | _FIXED
+
+
+def is_atom(value: Any) -> bool:
+    """Whether `value` is the same in every replay that gets here, and comparing or hashing it runs no foreign code."""
+    kind = type(value)
+    if kind in _ATOMS or issubclass(kind, np.dtype):
+        return True
+    if kind is frozenset:
+        return len(value) <= LONGEST_GUARDED and all(map(is_atom, value))
+    if issubclass(kind, type):
+        return kind.__eq__ is type.__eq__
+    return kind is types.FunctionType and implements.get(value) is not None
+
+
+def is_tuple(value: object) -> bool:
+    """Whether `value` is a tuple, or a named one that has nothing but its items."""
+    kind = type(value)
+    return kind is tuple or (issubclass(kind, tuple) and _is_named_tuple(kind))
+
+
+@functools.lru_cache(256)
+def _is_named_tuple(kind: type) -> bool:
+    defined = {name for base in kind.__mro__[:-2] for name in vars(base)}
+    behavior = {*vars(tuple), "__getattr__", "__bool__", "__init__"}
+    harmless = {"__new__", "__repr__", "__doc__", "__getnewargs__", "__class_getitem__"}
+    return "_make" in defined and not kind.__dictoffset__ and harmless >= defined & behavior
+
+
+def make_tuple(kind: type, *items: Any) -> Any:
+    return tuple.__new__(kind, items)
+
+
+def items_of(value: tuple[Any, ...]) -> Iterator[Any]:
+    return tuple.__iter__(value)
+
+
+def fields(instance: Any) -> dict[str, Any]:
+    """The attributes that an instance of a Python class stores."""
+    found = dict(object.__getattribute__(instance, "__dict__")) if type(instance).__dictoffset__ else {}
+    for base in type(instance).__mro__:
+        for name, slot in vars(base).items():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    found[name] = slot.__get__(instance)
+    return found
+
+
+class Heap:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._program = trace, trace.program
+        self._local: dict[int, Any] = {}
+        self._next_sweep = 1024
+        self._generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._sources: dict[int, tuple[Known, Any]] = {}  # by an outside object: where it came from, and what is used
+        self._originals: dict[int, tuple[Known, Any]] = {}  # the same pairs, by the copy that is used
+
+    # Local objects
+
+    def adopt(self, value: Any) -> Any:
+        """Notes that the traced code has just made `value`."""
+        if type(value) is types.GeneratorType:
+            self._generators.add(value)
+            return value
+        self._local[id(value)] = value
+        if len(self._local) > self._next_sweep:
+            self.drop_dead()
+        return value
+
+    def is_local(self, value: object) -> bool:
+        return id(value) in self._local or (type(value) is types.GeneratorType and value in self._generators)
+
+    def drop_dead(self) -> None:
+        """Lets go of what nothing else refers to, or the arrays in it would be computed. Lists take no weakref."""
+        while dead := [key for key in self._local if sys.getrefcount(self._local[key]) == 2]:
+            for key in dead:
+                del self._local[key]
+        self._next_sweep = 1024 + 2 * len(self._local)
+
+    # Coming in
+
+    def admit(self, known: Known) -> Any:
+        """Guards a value that was read from outside, and gives what the traced code should use for it."""
+        value, program = known.value, self._program
+        kind = type(value)
+        if kind in NUMBERS:
+            program.expect_type(known)
+            return Scalar(known)
+        if not program.recording:
+            return value
+        if kind in _VALUES:
+            program.expect_type(known)
+            return program.expect(known, "==")
+        if is_atom(value):
+            return program.expect(known)
+        if id(value) not in self._sources:
+            program.expect_type(known)
+        return self.enter(known)
+
+    def enter(self, known: Known) -> Any:
+        """Notes where an outside object of guarded type came from."""
+        value = known.value
+        if id(value) in self._sources:
+            first, used = self._sources[id(value)]
+            if first is not known:
+                self._program.check("{} is {}", known, first)
+            return used
+        used = self._copy(known)
+        if self._program.recording:
+            self._sources[id(value)] = known, used
+        if used is not value:
+            self._originals[id(used)] = known, used
+        return used
+
+    def _copy(self, known: Known) -> Any:
+        """An immutable object is read at once. It could not be told from an equal one that the code made."""
+        value, program = known.value, self._program
+        if type(value) is slice:
+            return slice(*(self.read_attribute(known, name) for name in ("start", "stop", "step")))
+        if type(value) is types.MethodType:
+            return types.MethodType(self.read_attribute(known, "__func__"), self.read_attribute(known, "__self__"))
+        if not is_tuple(value):
+            return value
+        if len(value) > LONGEST_GUARDED:
+            return program.expect(known)
+        program.check("len({}) == {}", known, len(value))
+        items = [self.admit(program.let(item, "{}[{}]", known, at)) for at, item in enumerate(items_of(value))]
+        return make_tuple(type(value), *items)
+
+    def read_attribute(self, owner: Known, name: str) -> Any:
+        """Reads an attribute whose look-up is known to run no foreign code."""
+        return self.admit(self._program.let(getattr(owner.value, name), "getattr({}, {})", owner, name))
+
+    def read_item(self, container: Any, key: Any) -> Any:
+        """Reads from an outside list or dict."""
+        return self.admit(self._program.let(container[key], "{}[{}]", self.source_of(container), key))
+
+    def ask(self, function: Any, outside: Any, *constants: Any) -> Any:
+        """Guards the answer to a question about an outside object, such as its length."""
+        operands = function, self.source_of(outside), *constants
+        answer = function(outside, *constants)
+        return self._program.expect(self._program.let(answer, f"{{}}({slots(len(operands) - 1)})", *operands), "==")
+
+    def source_of(self, value: Any) -> Known:
+        """How a replay finds an outside object."""
+        if entry := self._sources.get(id(value)):
+            return entry[0]
+        if not is_atom(value):
+            self._trace.stop_recording(f"a {type(value).__name__} of unknown origin is used")
+        return Known(value)
+
+    def original(self, value: Any) -> Known | None:
+        """The outside object that `value` is, or is a copy of."""
+        entry = self._originals.get(id(value)) or self._sources.get(id(value))
+        return entry[0] if entry else None
+
+    def forget_sources(self) -> None:
+        self._sources = {}
+
+    # Going out
+
+    def reveal(self, value: Any) -> Any:
+        """`value` with no stand-in left in it. A local object is changed in place, and is outside from then on."""
+        kind = type(value)
+        if kind in _ATOMS or kind is np.ndarray:
+            return value
+        if is_a(value, StandIn):
+            return value.reveal()
+        if id(value) in self._originals:
+            return self._originals[id(value)][0].value
+        if is_tuple(value):
+            items = [self.reveal(item) for item in items_of(value)]
+            unchanged = all(new is old for new, old in zip(items, items_of(value), strict=True))
+            return value if unchanged else make_tuple(kind, *items)
+        if kind is slice:
+            return slice(*self.reveal((value.start, value.stop, value.step)))
+        if kind is types.MethodType:
+            function, receiver = self.reveal((value.__func__, value.__self__))
+            return getattr(receiver, function.name) if type(function) is Method else kind(function, receiver)
+        if kind is super:
+            self.reveal(value.__self__)
+        elif kind is types.GeneratorType and value in self._generators:
+            return self.drive(value)
+        elif self._local.pop(id(value), None) is not None:
+            self._reveal_contents(value)
+        return value
+
+    def _reveal_contents(self, value: Any) -> None:
+        kind = type(value)
+        if kind is list:
+            value[:] = map(self.reveal, value[:])
+        elif kind is dict:
+            value.update({key: self.reveal(item) for key, item in value.items()})
+        elif kind is types.CellType:
+            with contextlib.suppress(ValueError):  # it is empty
+                value.cell_contents = self.reveal(value.cell_contents)
+        elif kind is types.FunctionType:
+            value.__defaults__ = self.reveal(value.__defaults__)
+            self.reveal((value.__closure__, value.__kwdefaults__))
+            if sys.version_info < (3, 14):  # later, annotations are computed on demand
+                value.__annotations__ = {name: self.reveal(note) for name, note in value.__annotations__.items()}
+            else:
+                self.reveal(value.__annotate__)
+        elif kind is not set:
+            for name, item in fields(value).items():
+                object.__setattr__(value, name, self.reveal(item))
+
+    def drive(self, steps: Any) -> Generator[Any, Any, Any]:
+        """Lets foreign code run a local iterator, at any later time."""
+        trace, sent = self._trace, None
+        while True:
+            with trace.running():
+                try:
+                    value = next(steps) if sent is None else steps.send(sent)
+                except StopIteration as stop:
+                    trace.commit()
+                    return self.reveal(stop.value)
+                finally:
+                    trace.commit()
+                value = self.reveal(value)
+            sent = yield value

@@ -1,0 +1,299 @@
+"""One traced call: its pending work, and the flushes that run it.
+
+A flush for a value leaves the arguments alone, and keeps their new contents in temporaries. Only a commit writes them.
+A commit also turns every lazy array into a wrapper of a real one, so what follows starts from nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import weakref
+from collections.abc import Hashable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait import compiler
+from plait.ir import ops, sizes
+from plait.ir.graph import Graph, Output, Source
+from plait.ir.primitives import DTYPES, DType
+from plait.ir.sizes import Atom, Size, Symbol
+from plait.tracing import cost, layout
+from plait.tracing.array import LazyArray
+from plait.tracing.context import Declined, Overlap, ValuesNeeded, active, require
+from plait.tracing.error_mode import error_mode
+from plait.tracing.extents import Symbols
+from plait.tracing.heap import Heap
+from plait.tracing.journal import Journal, Pending
+from plait.tracing.program import Known, Program, slots
+from plait.tracing.segment import Segment
+from plait.tracing.storage import Buffer, Storage
+
+_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
+
+
+class Fallback(NamedTuple):
+    """Array work that ran in NumPy."""
+
+    source: Source
+    operation: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.source.file}:{self.source.line}: {self.operation}: {self.reason}"
+
+
+class Launch(NamedTuple):
+    executable: compiler.Executable
+    peak_bytes: int
+
+
+class Trace:
+    def __init__(self, *, forced: bool, extents_seen: dict[Hashable, int | None], explaining: bool = False) -> None:
+        self.forced = forced  # whether the cost rule is off
+        self.explaining = explaining
+        self.eager = False  # whether tracing has stopped, and everything runs as it comes
+        self.in_rule = False
+        self.had_effects = False
+        self.was_split = False  # whether a long loop has been cut into pieces
+        self.source = Source("<unknown>", 0)
+        self.error_mode = error_mode()
+        self.literals: set[Any] = {-1, 0, 1}  # the numbers that are written in the traced code
+        self.catching: dict[int, CodeType] = {}  # the traced code that has exception handlers
+
+        self.program = Program()
+        self.heap = Heap(self)
+        self.journal = Journal()
+        self.ledger = cost.Ledger()
+        self.symbols = Symbols(self.program)
+        self.segment = Segment(self.program)
+
+        self.launches: list[Launch] = []
+        self.fallbacks: list[Fallback] = []
+        self.library_calls: list[str] = []
+
+        self._extents_seen = extents_seen
+        self._spent_at_fallback: int | None = None
+        self._lift_numbers = itertools.count()
+        self._lifted: dict[int, LazyArray] = {}
+        self._watched: list[weakref.ref[Pending]] = []
+
+    @property
+    def graph(self) -> Graph:
+        return self.segment.graph
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        outer, active.trace = active.trace, self
+        try:
+            yield
+        finally:
+            active.trace = outer
+
+    def watch(self, pending: Pending) -> None:
+        self._watched.append(weakref.ref(pending))
+
+    def stop_recording(self, reason: str) -> None:
+        if self.program.recording:
+            self.program.stop(f"{self.source.file}:{self.source.line}: {reason}")
+            self.heap.forget_sources()
+
+    def effect(self, reason: str) -> None:
+        """Prepares for something that the world outside can see, or that can see it."""
+        self.stop_recording(reason)
+        self.commit()
+        self.had_effects = True
+
+    def fall_back(self, operation: str, reason: str) -> None:
+        self.fallbacks.append(Fallback(self.source, operation, reason))
+        self._spent_at_fallback = self.ledger.spent
+
+    def forgive_failed_fallback(self, spent_since: int = 0) -> None:
+        """Called on an exception. A call that has just gone to NumPy only to raise it was no fallback."""
+        if self._spent_at_fallback == self.ledger.spent - spent_since:
+            self._spent_at_fallback = None
+            self.fallbacks.pop()
+
+    def could_be_caught(self) -> bool:
+        """Whether an exception raised now might reach a handler in the traced code."""
+        frame: FrameType | None = sys._getframe() if self.catching else None
+        while frame and id(frame.f_code) not in self.catching:
+            frame = frame.f_back
+        return frame is not None
+
+    # Outside arrays
+
+    def homes(self) -> list[Storage]:
+        return [array.storage for array in self._lifted.values()]
+
+    def lift(self, real: np.ndarray[Any, Any]) -> LazyArray:
+        """The lazy array that stands for an outside one."""
+        if (array := self._lifted.get(id(real))) is not None:
+            return array
+        require_dtype(real.dtype)
+        require(real.flags.aligned, "an array is not aligned")
+        if (found := layout.classify(real)) is None:
+            raise Declined("an array's elements overlap each other")
+        if any(home.written and home.overlaps(real) for home in self.homes()):
+            raise Overlap("it reads an array that shares memory with one that was written")
+        order, packing, stretched = found
+        known = self.heap.source_of(real)
+        if packing != "contiguous":  # the launcher lets any order through
+            self.program.check("{}({}) == {}", layout.classify, known, found)
+        number = next(self._lift_numbers)
+        shape = [self._dimension(known, number, axis) for axis in range(real.ndim)]
+        home = Buffer(known, packing)
+        array = self._lifted[id(real)] = LazyArray.whole(Storage(layout.permute(shape, order), real.dtype, order, home))
+        if packing != "contiguous":
+            array.strides = tuple(stride // real.itemsize for stride in real.strides)
+        array.ticket.value, array.writeable = real, real.flags.writeable and not stretched
+        array.storage.read()
+        return array
+
+    def _dimension(self, array: Known, number: int, axis: int) -> Size:
+        length: int = array.value.shape[axis]
+        if length < 2:
+            return length
+        if axis and len(self._extents_seen) < 4096:
+            key = number, array.value.ndim, axis
+            if self._extents_seen.setdefault(key, length) == length:
+                return length
+            self._extents_seen[key] = None
+        return self.symbols.bind(self.program.let(length, "{}.shape[{}]", array, axis, role="pure"), 2)
+
+    def check_assumptions(self) -> None:
+        """Declines if the graph has just assumed something about sizes that is false in this call."""
+        segment, assumptions = self.segment, self.graph.assumptions
+        for size in itertools.islice(reversed(assumptions), len(assumptions) - segment.checked):
+            value = self.symbols.value(size)
+            require(value is None or value >= 0, "the shapes or indices do not fit")
+            segment.may_fail |= value is None
+        segment.checked = len(assumptions)
+
+    def retract_assumptions(self, kept: int) -> None:
+        while len(self.graph.assumptions) > kept:
+            self.graph.assumptions.popitem()
+        self.segment.checked = min(self.segment.checked, kept)
+
+    # Flushing
+
+    def get_values(self) -> None:
+        """Runs pending work because Python needs a result. A rule holds nodes of this graph, so it starts again."""
+        if self.in_rule:
+            raise ValuesNeeded
+        self._flush(commit=False)
+
+    def commit(self) -> None:
+        """Runs pending work and writes the outside arrays."""
+        if self._watched or self.journal or self.graph.nodes:
+            self._flush(commit=True)
+
+    def _flush(self, *, commit: bool) -> None:
+        self.heap.drop_dead()
+        alive = [pending for reference in self._watched if (pending := reference()) is not None]
+        self._watched = list(map(weakref.ref, alive))
+        if not (self.forced or self.program.recording or self.ledger.pending_pays):
+            self._run_in_numpy(alive)
+        elif failure := self._launch(alive, commit):
+            self.stop_recording(failure)
+            self._run_in_numpy(alive)
+            self.fallbacks.append(Fallback(self.source, "the work before this line", failure))
+        elif commit:
+            self._settle(alive, launched=True)
+
+    def _run_in_numpy(self, alive: list[Pending]) -> None:
+        self.had_effects = True
+        try:
+            self.journal.run()
+        finally:
+            self._settle(alive, launched=False)
+
+    def _settle(self, alive: list[Pending], *, launched: bool) -> None:
+        for pending in alive:  # parents come before their views
+            pending.settle(launched=launched)
+        self.journal.clear()
+        self.ledger.commit(launched=launched)
+        self.symbols.keep(())
+        self._lifted, self._watched, self.segment = {}, [], Segment(self.program)
+
+    def _launch(self, alive: list[Pending], commit: bool) -> str | None:
+        """Computes what is alive and starts a new graph, or else changes nothing and says why."""
+        graph = self.graph
+        storages = list(dict.fromkeys(array.storage for array in alive if isinstance(array, LazyArray)))
+        written = [s for s in storages if commit and s.home and s.written]
+        computed = [s for s in storages if s.changed and not (commit and s.home)]
+        for storage in self.homes() if written else ():  # so that the launcher compares them all for overlap
+            assert storage.home is not None
+            parameter = storage.parameter(storage.home)
+            if storage.written:
+                graph.writes[parameter] = storage.read()
+        graph.outputs = [Output(storage.read(), _logical_axes(storage.order)) for storage in computed]
+        used = sizes.symbols(*(size for pending in alive for size in pending.sizes()))
+        measured = {symbol: self._place_of(symbol) for symbol in used if symbol in graph.definitions}
+
+        outputs: list[Known] = []
+        guards = self.program.recording and (graph.parameters or graph.assumptions)
+        if graph.outputs or graph.writes or self.segment.may_fail or guards:
+            if isinstance(outcome := self._execute(), str):
+                return outcome
+            outputs = outcome
+
+        for storage in storages:
+            storage.node, storage.changed = None, False
+        for storage in written:
+            storage.held = storage.home
+        for storage, output in zip(computed, outputs, strict=False):
+            storage.held = Buffer(output)
+        self.segment = Segment(self.program)
+        self.symbols.keep(used)
+        if graph.definitions:
+            found: dict[Atom, Size] = {s: self._found(outputs[at], axis) for s, (at, axis) in measured.items()}
+            for pending in alive:
+                pending.rename(found)
+            self.segment.checked = len(self.graph.assumptions)
+        return None
+
+    def _place_of(self, symbol: Symbol) -> tuple[int, int | None]:
+        """An output and its axis that will have this length, or else an output that will hold it."""
+        for at, (node, axes) in enumerate(self.graph.outputs):
+            if symbol.size in node.shape:
+                return at, (layout.permute(node.shape, axes) if axes else node.shape).index(symbol.size)
+        self.graph.outputs.append(Output(ops.size_value(self.graph, symbol.size)))
+        return len(self.graph.outputs) - 1, None
+
+    def _found(self, output: Known, axis: int | None) -> Size:
+        if axis is None:
+            return self.symbols.bind(self.program.apply(int, output, role="pure", shared=False), 0)
+        length = self.program.let(output.value.shape[axis], "{}.shape[{}]", output, axis, role="pure")
+        return self.symbols.bind(length, 0)
+
+    def _execute(self) -> list[Known] | str:
+        self.segment.define_symbols(self.symbols)
+        inputs = self.segment.inputs
+        arguments = [known.value for known in inputs]
+        try:
+            executable = compiler.compile_graph(self.graph)
+            results = executable.launch(*arguments)
+        except Exception as error:
+            return f"it could not be compiled and run: {error!r}"
+        if type(results) is not tuple:
+            return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
+        self.ledger.spent += cost.LAUNCH
+        self.launches.append(Launch(executable, executable.peak_bytes(*arguments) if self.explaining else 0))
+        template = f"{{}}({slots(len(inputs))})"
+        known = self.program.let(results, template, executable.launch, *inputs, role="launch", shared=False)
+        self.program.check("{}" if results else "{} == ()", known)
+        return [self.program.let(x, "{}[{}]", known, at, role="pure", shared=False) for at, x in enumerate(results)]
+
+
+def _logical_axes(order: layout.Order) -> layout.Order:
+    return () if order == layout.c_order(len(order)) else layout.inverse(order)
+
+
+def require_dtype(dtype: DType) -> DType:
+    if dtype.type not in _SCALAR_TYPES or not dtype.isnative or dtype.metadata is not None:
+        raise Declined(f"the dtype {dtype} does not compile")
+    return dtype
