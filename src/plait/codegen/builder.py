@@ -13,6 +13,7 @@ Addresses cross function boundaries as int64. Text is many times faster to make 
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,20 @@ class Module:
         lines = [*builder.stack_slots, *builder.lines, "ret void" if returns is None else "unreachable"]
         head = f"define {result} @{name}({', '.join(map(str, arguments))}) nounwind {attributes} {{"
         self.definitions[name] = "\n  ".join([head, *lines]) + "\n}"
+
+    def rename(self, names: dict[str, str]) -> None:
+        """Gives functions of this module new names."""
+        old = re.compile(f"@({'|'.join(names)})\\b")
+        self.declarations = {name: text for name, text in self.declarations.items() if name not in names}
+        self.definitions = {
+            names.get(name, name): old.sub(lambda found: f"@{names[found[1]]}", text)
+            for name, text in self.definitions.items()
+        }
+
+    def include(self, other: Module) -> None:
+        """Equal names must stand for equal things."""
+        self.declarations |= other.declarations
+        self.definitions |= other.definitions
 
     def __str__(self) -> str:
         declared = [text for name, text in self.declarations.items() if name not in self.definitions]
@@ -166,12 +181,14 @@ class Builder:
         self.module.declarations.setdefault(name, f"@{name} = external global i8")
         return Pointer(self, f"@{name}", INT64).address
 
-    def call(self, callee: str | Value, *arguments: Value | Pointer | int, returns: Any = INT64) -> Value:
+    def call(
+        self, callee: str | Value, *arguments: Value | Pointer | int, returns: Any = INT64, lanes: int = 1
+    ) -> Value:
         """Calls by name or by address. A Python int passes as int64. With `returns=None`, the result is 0."""
         values = [
             x.address if isinstance(x, Pointer) else x if isinstance(x, Value) else self.constant(x) for x in arguments
         ]
-        kind = "void" if returns is None else llvm_type(np.dtype(returns))
+        kind = "void" if returns is None else llvm_type(np.dtype(returns), lanes)
         if isinstance(callee, str):
             instruction = self.declare_call(callee, kind, [(value.type, value.name) for value in values])
         else:
@@ -179,7 +196,7 @@ class Builder:
         if returns is None:
             self.emit(instruction)
             return self.constant(0)
-        return Value(self, self.impure(instruction), np.dtype(returns))
+        return Value(self, self.impure(instruction), np.dtype(returns), lanes)
 
     # Control flow
 

@@ -146,10 +146,12 @@ class Value:
         return converted._derive(f"freeze {converted}") if opcode.startswith("fpto") else converted
 
     def view(self, dtype: Any) -> Value:
-        """The same bits as another dtype of the same width."""
-        if llvm_type(self.dtype) == llvm_type(np.dtype(dtype)):
-            return self.to(dtype)
-        return self._derive(f"bitcast {self} to {llvm_type(np.dtype(dtype), self.lanes)}", np.dtype(dtype))
+        """The same bits as another dtype; another width makes another number of lanes."""
+        target = np.dtype(dtype)
+        if llvm_type(self.dtype) == llvm_type(target):
+            return self.to(target)
+        lanes = self.lanes * self.dtype.itemsize // target.itemsize
+        return self._derive(f"bitcast {self} to {llvm_type(target, lanes)}", target, lanes)
 
     def pointer(self, dtype: Any) -> Pointer:
         """This address as a pointer to `dtype`."""
@@ -309,13 +311,6 @@ class Pointer:
         else:
             alignment = "64, !nontemporal !{i32 1}" if streaming else self.dtype.itemsize
             self.builder.emit(f"store {cells}, ptr {self._offset(offset)}, align {alignment}")
-
-    def store_compressed(self, offset: Operand, value: Value, mask: Value) -> None:
-        """Stores the lanes that `mask` keeps, side by side."""
-        cells = value.to(self._cell).splat(mask.lanes)
-        arguments = [(cells.type, cells.name), ("ptr", self._offset(offset)), (mask.type, mask.name)]
-        name = f"llvm.masked.compressstore.{_suffix(cells.dtype, cells.lanes)}"
-        self.builder.emit(self.builder.declare_call(name, "void", arguments))
 
     def prefetch(self, offset: Operand = 0, *, write: bool = False) -> None:
         """Asks for a cache line. Any address is allowed."""

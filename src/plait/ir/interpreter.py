@@ -57,7 +57,7 @@ def interpret(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
             if node.op == "parameter":
                 continue
             settings = {k: map_sizes(v, lambda size: sizes.substitute(size, known)) for k, v in node.attributes.items()}
-            value = values[node] = _evaluate(node, [values[given] for given in node.inputs], settings)
+            value = values[node] = evaluate(node, [values[given] for given in node.inputs], settings)
             if symbol := node.defines:
                 known[symbol] = int(value) if node.op == "measure" else len(value[0])
                 _test_assumptions(graph, known)
@@ -114,7 +114,8 @@ def _relabel(keys: Array, order: str) -> tuple[Array, ...]:
     return keys[first[ranking]], np.argsort(ranking)[numbers], first[ranking], counts[ranking]
 
 
-def _evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
+def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
+    """The value of one instruction. `settings` are its attributes, with numbers in place of symbols."""
     shape, combiner, axis = settings.get("shape", ()), settings.get("combiner", ""), settings.get("axis", 0)
     match node.op, inputs:
         case "literal", _:
@@ -146,11 +147,13 @@ def _evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             return np.asarray(_reduce(x, combiner, settings["axes"]))
         case "reduce_segments", [x, starts, stops]:
             rows = np.moveaxis(x, axis, 0)
+            nothing = identity(combiner, x.dtype)
             totals = np.empty((len(starts), *rows.shape[1:]), x.dtype)
             for segment, (start, stop) in enumerate(zip(starts.clip(0), stops.clip(0), strict=True)):
-                totals[segment] = _reduce(rows[start:stop], combiner, (0,))
+                run = rows[start:stop]
+                totals[segment] = getattr(np, combiner).reduceat(run, [0], 0, x.dtype)[0] if len(run) else nothing
             return np.moveaxis(totals, 0, axis)
-        case "scan", [x]:
+        case "scan", [x, *_]:
             return getattr(np, combiner).accumulate(x, axis, x.dtype)
         case "gather", [table, *indices]:
             return np.asarray(table[_clipped(table, indices)])
@@ -159,6 +162,13 @@ def _evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             apply: Any = operator.setitem if combiner == "assign" else getattr(np, combiner).at
             apply(updated, _clipped(base, indices), values)
             return updated
+        case "deal", [values, *indices]:
+            tables = np.full(shape, identity(combiner, node.dtype))
+            if indices:
+                getattr(np, combiner).at(tables[0], _clipped(tables[0], indices), values)
+            else:
+                tables[0] = _reduce(values, combiner, tuple(range(values.ndim - tables[0].ndim)))
+            return tables
         case "measure", [x]:
             if x < 0:
                 raise CheckFailed(f"{node} is negative")
@@ -169,9 +179,10 @@ def _evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             if not condition.all():
                 raise CheckFailed(f"{node} does not hold")
             return np.array(True)
-        case "sort", [keys]:
+        case "sort", [keys, *payloads]:
             order = np.argsort(keys, kind="stable")
-            return np.take_along_axis(keys, order, -1), order
+            values, *moved = (np.take_along_axis(x, order, -1) for x in (keys, *payloads))
+            return values, order, *moved
         case "relabel", [keys]:
             return _relabel(keys, settings["order"])
         case "search", [table, values]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.primitives import BOOL, INT64, DType, GraphError
+from plait.ir.primitives import BOOL, INT64, LONGEST_RUN, DType, GraphError
 from plait.ir.sizes import Shape, Size, positions
 
 
@@ -26,6 +26,12 @@ Operand: TypeAlias = Node | Weak | bool | int | float
 def literal(graph: Graph, value: Any, dtype: Any = None) -> Node:
     array = np.asarray(value, dtype)
     return graph.add("literal", data=array.tobytes(), shape=array.shape, dtype=array.dtype)
+
+
+def constant_of(node: Node) -> np.ndarray[Any, Any] | None:
+    """The one value that every element of `node` has, if it is a literal."""
+    source = node.inputs[0] if node.op == "view" else node
+    return source.array if source.op == "literal" and not source.shape else None
 
 
 def size_value(graph: Graph, size: Size) -> Node:
@@ -166,8 +172,9 @@ def total(graph: Graph, counts: Node) -> Node:
 def expand(graph: Graph, counts: Node) -> Node:
     """`np.flatnonzero` of a mask; `np.repeat(np.arange(counts.size), counts.ravel())` of int64 counts."""
     if counts.dtype != BOOL:
-        # Below this limit the sum cannot overflow in an array that fits in memory. NumPy takes the rest.
-        graph.add("check", insert_common(graph, "less", graph.add("bitcast", counts, dtype=np.dtype("u8")), 2**31))
+        graph.add(
+            "check", insert_common(graph, "less", graph.add("bitcast", counts, dtype=np.dtype("u8")), LONGEST_RUN)
+        )
     measured = total(graph, counts)
     return graph.add("expand", counts, measured, length=measured["length"])
 
@@ -208,6 +215,13 @@ def index_limit(index: Node) -> Size | None:
 def in_range(index: Node, extent: Size) -> bool:
     limit = index_limit(index)
     return limit is not None and sizes.nonnegative(extent - limit)
+
+
+def all_distinct(index: Node) -> bool:
+    """Whether it follows from how `index` was made that no value repeats."""
+    if index.op == "result":
+        return len(index.shape) == 1 and (index.inputs[0].op, index["position"]) in (("sort", 1), ("relabel", 2))
+    return index.op == "expand" and index.inputs[0].dtype == BOOL
 
 
 def checked_index(graph: Graph, index: Node, extent: Size, *, wrap: bool = True) -> Node:

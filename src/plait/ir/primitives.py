@@ -27,6 +27,10 @@ COMBINERS = frozenset(
 )
 LOCATORS = frozenset({"argmax", "argmin"})
 
+# Past these limits a call fails, and is left to NumPy. Below them no size can overflow.
+LONGEST_ARRAY = 1 << 42
+LONGEST_RUN = 1 << 31
+
 
 class GraphError(ValueError):
     """An instruction does not fit its inputs."""
@@ -45,11 +49,19 @@ PRIMITIVES: dict[str, Callable[..., Type | list[Type]]] = {}
 
 # These take a `length` attribute, which the graph fills with a new symbol: its value depends on the data.
 DEFINE_A_LENGTH = frozenset({"measure", "relabel"})
+# Their parts are read with `result`.
+GIVE_SEVERAL_RESULTS = frozenset({"sort", "relabel", "call"})
+# They work on whole arrays in memory, outside any kernel.
+RUN_AS_CALLS = GIVE_SEVERAL_RESULTS | {"search", "member"}
 
 
 def primitive(rule: Rule) -> Rule:
     PRIMITIVES[rule.__name__] = rule
     return rule
+
+
+def is_elementwise(op: str) -> bool:
+    return op not in PRIMITIVES or op in ("convert", "bitcast", "select")
 
 
 def require(condition: object, complaint: str) -> None:
@@ -185,8 +197,8 @@ def reduce_segments(x: Type, starts: Type, stops: Type, *, combiner: str, axis: 
 
 
 @primitive
-def scan(x: Type, *, combiner: str, axis: int) -> Type:
-    """The running combination along `axis`, each element included."""
+def scan(x: Type, total: Type | None = None, *, combiner: str, axis: int) -> Type:
+    """The running combination along `axis`, each element included. Given the reduction `total`, it runs in parallel."""
     require(combiner in COMBINERS and 0 <= axis < len(x.shape), "needs a combiner and an axis in range")
     return x
 
@@ -203,6 +215,20 @@ def scatter(base: Type, values: Type, *indices: Type, combiner: str) -> Type:
     require(combiner == "assign" or combiner in COMBINERS, f"cannot scatter with {combiner}")
     require(values == _selected(base, indices), "values do not match what the indices select")
     return base
+
+
+@primitive
+def deal(values: Type, *indices: Type, shape: Shape, combiner: str) -> Type:
+    """Scatters into `shape[0]` tables that start as the identity. Which table takes which values is unspecified.
+
+    With no indices, each row of `values` is combined with a whole table.
+    """
+    require(combiner in COMBINERS, f"cannot combine with {combiner}")
+    table = Type(shape[1:], values.dtype)
+    rows = len(values.shape) - len(table.shape)
+    fits = values == _selected(table, indices) if indices else values.shape[rows:] == table.shape
+    require(fits, "values do not match the tables")
+    return Type(shape, values.dtype)
 
 
 @primitive
@@ -227,10 +253,10 @@ def check(condition: Type) -> Type:
 
 
 @primitive
-def sort(keys: Type) -> list[Type]:
-    """The keys in order along the last axis, NaN last, and the stable permutation that gives them."""
-    require(keys.shape, "needs an axis")
-    return [keys, Type(keys.shape, INT64)]
+def sort(keys: Type, *payloads: Type) -> list[Type]:
+    """The keys in order along the last axis, NaN last; the stable permutation; and the payloads under it."""
+    require(_common_shape(keys, *payloads), "needs an axis")
+    return [keys, Type(keys.shape, INT64), *payloads]
 
 
 @primitive

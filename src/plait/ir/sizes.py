@@ -49,8 +49,8 @@ class Symbol(Atom):
 
 
 @dataclass(frozen=True)
-class Index(Atom):
-    """A position in `range(extent)`: along axis `level` of an array, or in the loop at depth `level`."""
+class Varying(Atom):
+    """A number in `range(extent)` that differs from element to element."""
 
     level: int
     extent: Size
@@ -58,6 +58,11 @@ class Index(Atom):
     @property
     def upper_bounds(self) -> tuple[Size, ...]:
         return (self.extent - 1,)
+
+
+@dataclass(frozen=True)
+class Index(Varying):
+    """The position along axis `level` of an array, or in the loop at depth `level`."""
 
     def substitute(self, values: Mapping[Atom, Size]) -> Size:
         return position(self.level, substitute(self.extent, values))
@@ -91,7 +96,7 @@ class Quotient(Atom):
     def upper_bounds(self) -> tuple[Size, ...]:
         if not nonnegative(self.numerator):
             return ()
-        largest = substitute(self.numerator, {a: a.extent - 1 for a in atoms(self.numerator) if isinstance(a, Index)})
+        largest = substitute(self.numerator, {a: a.extent - 1 for a in atoms(self.numerator) if isinstance(a, Varying)})
         if largest != self.numerator and nonnegative(largest - self.numerator):
             whole = _exact_quotient(largest + 1, self.denominator)
             return (divide(largest, self.denominator) if whole is None else whole - 1,)
@@ -276,7 +281,7 @@ def nonnegative(size: Size) -> bool:
     if not outermost:
         from_zero: dict[Atom, Size] = {s: s.size + s.minimum for s in symbols(size) if s.minimum}
         return all(factor >= 0 for factor in terms(substitute(size, from_zero)).values())
-    atom = ([atom for atom in outermost if isinstance(atom, Index) and split(size, atom)[0] != 0] or outermost)[-1]
+    atom = ([atom for atom in outermost if isinstance(atom, Varying) and split(size, atom)[0] != 0] or outermost)[-1]
     factor, rest = split(size, atom)
     bounds = atom.lower_bounds if nonnegative(factor) else atom.upper_bounds if nonnegative(-factor) else ()
     return any(nonnegative(factor * bound + rest) for bound in bounds)
@@ -328,7 +333,7 @@ def divide(numerator: Size, denominator: Size) -> Size:
     else:
         by_index: dict[Monomial, Size] = {}
         for monomial, factor in terms(numerator).items():
-            key = tuple(atom for atom in monomial if any(isinstance(a, Index) for a in atoms(atom.size)))
+            key = tuple(atom for atom in monomial if any(isinstance(a, Varying) for a in atoms(atom.size)))
             by_index[key] = by_index.get(key, 0) + _normal({monomial: factor})
         whole = sum(_exact_quotient(group, denominator) or 0 for group in by_index.values())
     rest = numerator - whole * denominator

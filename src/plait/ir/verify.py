@@ -1,10 +1,8 @@
 """Checks that a graph is well formed. Type rules need no check here: an instruction applies them when it is made."""
 
 from plait.ir.graph import Graph, Node
-from plait.ir.primitives import DTYPES, require
+from plait.ir.primitives import DTYPES, GIVE_SEVERAL_RESULTS, require
 from plait.ir.sizes import Symbol, as_atom, symbols
-
-_SEVERAL_RESULTS = ("sort", "relabel", "call")
 
 
 def verify(graph: Graph) -> None:
@@ -14,7 +12,7 @@ def verify(graph: Graph) -> None:
     for node in graph.nodes:
         for given in node.inputs:
             require(given in earlier, f"{node} uses {given}, which is not an earlier instruction of this graph")
-            fits = (given.op in _SEVERAL_RESULTS) == (node.op == "result")
+            fits = (given.op in GIVE_SEVERAL_RESULTS) == (node.op == "result")
             require(fits, f"{node} uses {given}, but `result` alone reads an instruction with several results")
         for symbol in node.symbols:
             require(symbol in known, f"{node} uses the size {symbol}, which nothing before it defines")

@@ -1,0 +1,130 @@
+"""Reductions and scans in vector registers, and the partial results that chunks leave for each other."""
+
+from __future__ import annotations
+
+from plait.codegen import elementwise
+from plait.codegen.builder import Builder
+from plait.codegen.cpu import lanes as across
+from plait.codegen.cpu.lanes import Lanes
+from plait.codegen.reductions import Reducer, State, depends_on_order
+from plait.codegen.values import Pointer, Value, where
+from plait.ir.graph import Node
+from plait.ir.kernel import SHORT_AXIS, Loop
+from plait.ir.primitives import INT64
+from plait.ir.sizes import Index
+
+# A chunk's partial result, in 8-byte words: the reducer's state, then a count and that many of the first terms.
+_COUNT, _TERMS = 2, 3
+PARTIAL_WORDS = _TERMS + SHORT_AXIS - 1
+
+
+def _is_float_sum(node: Node) -> bool:
+    return depends_on_order(node) and node["combiner"] == "add"
+
+
+class Accumulator:
+    """One reduction or scan while its loops run.
+
+    If the lanes are `spread` along its own axis, they are merged at the end. Otherwise each has its own result.
+    """
+
+    def __init__(self, b: Builder, node: Node, lanes: int, steps: Value, path: list[Loop], spread: bool) -> None:
+        self._b, self._node, self._reducer, self._spread = b, node, Reducer.of(node), spread
+        self._identity = None
+        if _is_float_sum(node) and node.op != "reduce":  # these begin with their first term, even a negative zero
+            self._identity = where(steps > 0, b.constant(-0.0, node.dtype), 0.0)
+        start = self._reducer.start(b, 1 if spread and node.op == "scan" else lanes, self._identity)
+        self._state = [b.variable(part) for part in start]
+
+        # A sum of few terms keeps NumPy's order. One plain loop leaves such terms in the first lanes; under any
+        # other loops they are noted as they come.
+        surely_long = all(isinstance(x.variable, Index) and isinstance(x.extent, int) for x in path)
+        may_be_short = _is_float_sum(node) and node.op == "reduce" and not surely_long
+        self._steps = steps if may_be_short and spread and len(path) == 1 else None
+        self._noted = None
+        if may_be_short and self._steps is None and type(self._reducer) is not Reducer and (spread or lanes == 1):
+            self._noted = b.variable(0), b.stack(node.dtype, SHORT_AXIS + lanes)
+
+    @property
+    def state(self) -> State:
+        return tuple(variable.value for variable in self._state)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        for variable, part in zip(self._state, state, strict=True):
+            variable.value = part
+
+    def step(self, value: Value, ordinal: Value, lanes: Lanes) -> None:
+        before, value = self.state, value.splat(lanes.width)
+        after = self._reducer.step(before, value, ordinal)
+        if self._spread and lanes.mask is not None:
+            after = tuple(where(lanes.mask, new, old) for new, old in zip(after, before, strict=True))
+        self.state = after
+        if self._noted:
+            count, terms = self._noted
+            with self._b.when(count.value < SHORT_AXIS, rare=True), across.each_lane(lanes, value) as [term]:
+                terms[count.value] = term
+                count.value += 1
+
+    def scan(self, value: Value, lanes: Lanes) -> Value:
+        combiner, value, [carry] = self._reducer.combiner, value.splat(lanes.width), self.state
+        if self._spread:
+            [identity] = self._reducer.start(self._b, 1)
+            value = value if lanes.mask is None else where(lanes.mask, value, identity)
+            value = across.running(value, lambda a, b: elementwise.apply(combiner, a, b), identity)
+        value = elementwise.apply(combiner, carry.splat(lanes.width), value)
+        self.state = (value.lane(lanes.width - 1) if self._spread else value,)
+        return value
+
+    def _merged(self) -> State:
+        state = self.state
+        if not self._spread:
+            return state
+        merged = [self._b.variable(part) for part in self._reducer.across_lanes(state)]
+        if self._steps is not None:
+            with self._b.when(self._steps < SHORT_AXIS, rare=True):
+                first, *rest = (state[0].lane(lane).to(self._node.dtype) for lane in range(SHORT_AXIS - 1))
+                for variable, part in zip(merged, self._reducer.holding(sum(rest, first)), strict=True):
+                    variable.value = part
+        return tuple(variable.value for variable in merged)
+
+    def finish(self) -> Value:
+        result = self._b.variable(self._reducer.finish(self._merged()))
+        if self._noted:
+            count, terms = self._noted
+            with self._b.when(count.value < SHORT_AXIS, rare=True):
+                result.value = _add_in_order(self._b.constant(0.0, self._node.dtype), terms, count.value)
+        return result.value
+
+    def save(self, partial: Pointer) -> None:
+        for word, part in enumerate(self._merged()):
+            (partial + word).view(part.dtype)[0] = part
+        if _is_float_sum(self._node):
+            partial[_COUNT] = self._noted[0].value if self._noted else SHORT_AXIS
+        if self._noted:
+            (partial + _TERMS).view(self._node.dtype)[0] = self._noted[1].load(0, SHORT_AXIS - 1)
+
+
+def _add_in_order(start: Value, terms: Pointer, count: Value) -> Value:
+    total = start.builder.variable(start)
+    with start.builder.loop(0, count) as term:
+        total.value += terms[term]
+    return total.value
+
+
+def merge_partials(b: Builder, node: Node, partials: Pointer, count: Value) -> Value:
+    """The result over the first `count` chunks."""
+    reducer = Reducer.of(node)
+    state = [b.variable(part) for part in reducer.start(b, 1)]
+    terms, in_order = b.variable(0), b.variable(0, node.dtype)
+    with b.loop(0, count) as chunk:
+        partial, before = partials + chunk * PARTIAL_WORDS, tuple(variable.value for variable in state)
+        saved = tuple((partial + word).view(part.dtype)[0] for word, part in enumerate(before))
+        for variable, part in zip(state, reducer.merge(before, saved), strict=True):
+            variable.value = part
+        if _is_float_sum(node):
+            terms.value += (noted := partial.view(INT64)[_COUNT])
+            with b.when(terms.value < SHORT_AXIS):
+                in_order.value = _add_in_order(in_order.value, (partial + _TERMS).view(node.dtype), noted)
+    result = reducer.finish(tuple(variable.value for variable in state))
+    return where(terms.value < SHORT_AXIS, in_order.value, result) if _is_float_sum(node) else result

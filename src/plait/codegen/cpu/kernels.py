@@ -1,0 +1,221 @@
+"""A kernel as two functions: one runs a chunk, and one cuts the work into chunks, runs them and merges their totals.
+
+Both take a frame of int64 words: the kernel's `arguments`, then what the second function works out for the first.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from plait.codegen.builder import Builder, Module
+from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials
+from plait.codegen.cpu.loops import LoopEmitter, Position
+from plait.codegen.cpu.support import UNOPTIMIZED, parallel
+from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, own_cost
+from plait.codegen.reductions import Reducer
+from plait.codegen.values import Pointer, Value, larger, smaller, where
+from plait.ir import sizes
+from plait.ir.graph import Node
+from plait.ir.kernel import (
+    MAX_BLOCKS,
+    TYPICAL_RUN,
+    Chunk,
+    Keep,
+    Kernel,
+    Loaded,
+    Loop,
+    Run,
+    Span,
+    accessed,
+    number_in,
+    walk,
+)
+from plait.ir.plan import Plan
+from plait.ir.primitives import BOOL, FLOAT64, INT64
+from plait.ir.sizes import Atom, Index, Size, Symbol
+
+# Work is counted in instructions, as the vectorizer models them.
+_WORK_PER_CHUNK = 24_000
+_WORK_FOR_THREADS = 48_000
+_BLOCK_ALIGNMENT = 64
+_LARGEST_STACK_ROW = 1 << 15  # bytes
+_WIDEST_VECTOR = 64
+
+
+class Partials(NamedTuple):
+    """The address of the partial results of a total, one for each chunk."""
+
+    total: Node
+
+
+Argument: TypeAlias = Node | Symbol | Partials
+
+
+class KernelCode:
+    """`name(frame)` runs the kernel, and gives False if it ran out of memory. Equal kernels get equal names."""
+
+    def __init__(self, kernel: Kernel, plan: Plan, carried: set[Node]) -> None:
+        self._plan = plan
+        self._kernel = kernel = dataclasses.replace(kernel, body=collapse(kernel.body, plan))
+        self._widths = Vectorizer(kernel, plan).lanes
+        self._nodes = list(dict.fromkeys([*(element.node for element in kernel.loads), *kernel.written]))
+        self._symbols = sizes.symbols(*self._sizes())
+        shared = [*kernel.carries, *(total for total in kernel.totals if total in carried)]
+        self.arguments: list[Argument] = [*self._nodes, *self._symbols, *map(Partials, shared)]
+        own = [Partials(total) for total in kernel.totals if total not in carried]
+        self._words = {key: word for word, key in enumerate([*self.arguments, *own, "rows", "blocks", "chunks", "ok"])}
+        self.frame_words = len(self._words)
+
+        self.module = Module()
+        self._define_chunk()
+        self._define_entry()
+        self.name = f"kernel_{hashlib.sha256(str(self.module).encode()).hexdigest()[:24]}"
+        self.module.rename({"chunk": f"{self.name}_chunk", "entry": self.name})
+
+    def _sizes(self) -> Iterator[Size]:
+        kernel = self._kernel
+        yield from (kernel.blocks or 0, kernel.chunks or 0, *(run.extent for run in kernel.counted_runs))
+        yield from (sizes.product(node.shape[1:]) for node in kernel.written if node.op == "deal")
+        for statement in walk(kernel.body):
+            if not isinstance(statement, Loop):
+                element = accessed(statement)
+                yield (size := number_in(statement) if element is None else self._plan.offset(element))
+                yield from (a.extent for a in sizes.atoms(size) if isinstance(a, Loaded) and not a.trusted)
+            elif not isinstance(variable := statement.variable, Run):
+                yield from (*(each.extent for each in statement.absorbed), variable.extent)
+                yield variable.count if isinstance(variable, Span) else 0
+
+    def _emitter(self, b: Builder, frame: Pointer) -> LoopEmitter:
+        memory = {node: frame[self._words[node]].pointer(node.dtype) for node in self._nodes}
+        known: dict[Atom, Value] = {symbol: frame[self._words[symbol]] for symbol in self._symbols}
+        return LoopEmitter(b, self._plan, self._widths, memory, known)
+
+    def _partials(self, frame: Pointer, total: Node) -> Pointer:
+        return frame[self._words[Partials(total)]].pointer(INT64)
+
+    # One chunk
+
+    def _define_chunk(self) -> None:
+        kernel, outer = self._kernel, self._kernel.outer
+        with self.module.function("chunk", [INT64, INT64]) as (b, (address, chunk)):
+            frame = address.pointer(INT64)
+            emitter = self._emitter(b, frame)
+            emitter.atoms[Chunk()] = chunk
+            if outer is None:
+                emitter.emit(kernel.body)
+                return
+            self._clear_tables(emitter, chunk)
+            rows, blocks, chunks = (frame[self._words[name]] for name in ("rows", "blocks", "chunks"))
+            first_block, end_block = (c * blocks // chunks if kernel.chunks else c for c in (chunk, chunk + 1))
+            start, stop = (smaller(block * rows, emitter.size(outer.extent)) for block in (first_block, end_block))
+            heap = self._reserve_scratch(emitter)
+            enough = b.constant(True, BOOL)
+            for block in heap:
+                enough &= block != 0
+            with b.when(enough):
+                emitter.emit(kernel.body[:-1])
+                emitter.begin_folds(outer, start, stop)
+                self._resume(emitter, frame, first_block, end_block)
+                emitter.loop(outer, start, stop)
+                for fold in outer.folds:
+                    if fold.node.op != "scan":
+                        emitter.accumulators[fold].save(self._partials(frame, fold.node) + chunk * PARTIAL_WORDS)
+            with b.otherwise():
+                frame[self._words["ok"]] = 0
+            for block in heap:
+                b.call("free", block, returns=None)
+
+    def _clear_tables(self, emitter: LoopEmitter, chunk: Value) -> None:
+        b = emitter.b
+        for node in self._kernel.written:
+            if node.op == "deal":  # its buffer has room for a vector past each table
+                table = emitter.memory[node] + chunk * emitter.size(self._plan.buffers[node].strides[0])
+                [identity] = Reducer.plain(node["combiner"], node.dtype).start(b, 64 // node.dtype.itemsize)
+                with b.loop(0, emitter.size(sizes.product(node.shape[1:])), identity.lanes) as at:
+                    table[at] = identity
+
+    def _reserve_scratch(self, emitter: LoopEmitter) -> list[Value]:
+        """Gives the blocks that came from the heap."""
+        heap = []
+        loops = [statement for statement in walk(self._kernel.body) if isinstance(statement, Loop)]
+        for loop in loops:
+            rows = max([self._widths.get(outer, 1) for outer in loops if loop in walk(outer.body)], default=1)
+            for element in (statement.element for statement in loop.body if isinstance(statement, Keep)):
+                count, dtype = loop.extent * rows + _WIDEST_VECTOR, element.node.dtype
+                if isinstance(count, int) and count * dtype.itemsize <= _LARGEST_STACK_ROW:
+                    emitter.scratch[element] = emitter.b.stack(dtype, count)
+                else:
+                    heap.append(emitter.b.call("malloc", emitter.size(count * dtype.itemsize + 63)))
+                    emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
+        return heap
+
+    def _resume(self, emitter: LoopEmitter, frame: Pointer, first_block: Value, end_block: Value) -> None:
+        """Starts the runs and scans where the blocks before this chunk leave them."""
+
+        def before(block: Value, total: Node) -> Value:
+            return merge_partials(emitter.b, total, self._partials(frame, total), block)
+
+        for run in self._kernel.counted_runs:
+            ends = (larger(before(block, run.total), 0) for block in (first_block, end_block))
+            start, stop = (smaller(end, emitter.size(run.extent)) for end in ends)
+            emitter.positions[run] = Position(emitter.b.variable(start), stop)
+        for fold, accumulator in emitter.accumulators.items():
+            if fold.node.op == "scan" and fold.node.inputs[1:]:
+                accumulator.state = (before(first_block, fold.node.inputs[1]),)
+
+    # All chunks
+
+    def _define_entry(self) -> None:
+        kernel, outer = self._kernel, self._kernel.outer
+        with self.module.function("entry", [INT64], BOOL, UNOPTIMIZED) as (b, (address,)):
+            frame = address.pointer(INT64)
+            frame[self._words["ok"]] = 1
+            if outer is None:
+                b.call("chunk", frame, 0, returns=None)
+                b.leave(b.constant(True, BOOL))
+                return
+            emitter = self._emitter(b, frame)
+            for total in kernel.totals:
+                if Partials(total) not in self.arguments:
+                    frame[self._words[Partials(total)]] = b.stack(INT64, MAX_BLOCKS * PARTIAL_WORDS).address
+            work = self._work(emitter, outer, 1)
+            chunks = self._cut(emitter, frame, outer, work)
+            parallel(b, b.symbol("chunk"), frame, chunks, work > _WORK_FOR_THREADS)
+            complete = frame[self._words["ok"]] != 0
+            with b.when(complete):
+                for total in kernel.totals:
+                    emitter.memory[total][0] = merge_partials(b, total, self._partials(frame, total), chunks)
+            b.leave(complete)
+
+    def _work(self, emitter: LoopEmitter, loop: Loop, lanes: int) -> Value:
+        variable, lanes = loop.variable, MODEL_LANES if loop in self._widths else lanes
+        step = emitter.b.constant(sum(map(own_cost, loop.body)) / lanes, FLOAT64)
+        for inner in loop.body:
+            if isinstance(inner, Loop):
+                step += self._work(emitter, inner, lanes)
+        if isinstance(variable, Run):
+            return step if is_predicate(loop) else (step + 1) * TYPICAL_RUN
+        step *= emitter.size(loop.extent).to(FLOAT64)
+        return step / larger(emitter.size(variable.count), 1).to(FLOAT64) if isinstance(variable, Span) else step
+
+    def _cut(self, emitter: LoopEmitter, frame: Pointer, outer: Loop, work: Value) -> Value:
+        """Cuts the outer loop into blocks and chunks, from its size alone, and gives the number of chunks."""
+        kernel = self._kernel
+        assert isinstance(outer.variable, Index)
+        # Kernels that must agree count the rows of the outermost loop, whether or not they collapsed it.
+        first, *rest = (*outer.absorbed, outer.variable)
+        extent = emitter.size(first.extent if kernel.blocks else outer.extent)
+        if wanted := kernel.blocks or kernel.chunks:
+            blocks = emitter.size(wanted)
+        else:
+            blocks = larger(smaller(smaller(work / _WORK_PER_CHUNK, MAX_BLOCKS).to(INT64), extent), 1)
+        rows = (extent + blocks - 1) // blocks
+        aligned = (rows + (_BLOCK_ALIGNMENT - 1)) & -_BLOCK_ALIGNMENT
+        rows = where(rows > 8 * _BLOCK_ALIGNMENT, aligned, rows)
+        frame[self._words["rows"]] = rows * emitter.size(sizes.product(x.extent for x in rest) if kernel.blocks else 1)
+        frame[self._words["blocks"]] = blocks
+        frame[self._words["chunks"]] = chunks = emitter.size(kernel.chunks) if kernel.chunks else blocks
+        return chunks

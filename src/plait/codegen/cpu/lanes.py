@@ -1,0 +1,176 @@
+"""Memory access and scans across the lanes of a vector."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.codegen import elementwise
+from plait.codegen.builder import Builder
+from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
+from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller
+from plait.ir.primitives import BOOL, INT64
+
+
+class Lanes(NamedTuple):
+    """How many elements the code at hand works on, and which of them count; all do if there is no mask."""
+
+    width: int = 1
+    mask: Value | None = None
+
+    def narrowed(self, condition: Value) -> Lanes:
+        return Lanes(self.width, condition.splat(self.width) if self.mask is None else self.mask & condition)
+
+
+class Place(NamedTuple):
+    """Lane `k` is at `memory[offset + k * stride]`; or, with no stride, at `memory[offset[k]]`."""
+
+    memory: Pointer
+    offset: Value
+    stride: int | None
+
+
+def first_lanes(number: Value, lanes: int) -> Value:
+    """The mask of the lanes below `number`, which is not negative."""
+    narrow = np.dtype(f"i{min(4, max(1, 64 // lanes))}")
+    return number.builder.vector(range(lanes), narrow) < smaller(number, lanes).to(narrow)
+
+
+def count_lanes(mask: Value) -> Value:
+    return intrinsic("ctpop", mask.bitmask()).to(INT64)
+
+
+def running(value: Value, combine: Callable[[Value, Value], Value], identity: Value) -> Value:
+    """Each lane combined with all those before it."""
+    lanes, distance = value.lanes, 1
+    while distance < lanes:
+        value = combine(
+            value.shuffle([k - distance if k >= distance else lanes for k in range(lanes)], identity), value
+        )
+        distance *= 2
+    return value
+
+
+def ranks(mask: Value) -> Value:
+    """For each lane, how many before it are on."""
+    ones = mask.to(np.int8)
+    return (running(ones, Value.__add__, ones.like(0)) - ones).to(INT64)
+
+
+def _spread(b: Builder, lanes: Lanes, stride: int) -> tuple[int, list[int], Value | None]:
+    """For a small stride: where the stretch of memory starts, each lane's place in it, and the mask of those."""
+    start = min(0, (lanes.width - 1) * stride)
+    places = [lane * stride - start for lane in range(lanes.width)]
+    if lanes.mask is None and abs(stride) == 1:
+        return start, places, None
+    active = b.constant(True, BOOL, lanes.width) if lanes.mask is None else lanes.mask
+    return start, places, active.shuffle(_lane_at(places, abs(stride)), False)
+
+
+def _lane_at(places: list[int], stride: int) -> list[int]:
+    return [places.index(place) if place in places else len(places) for place in range(len(places) * stride)]
+
+
+def _offsets(place: Place, count: int) -> Value:
+    if place.stride is None:
+        return place.offset
+    return place.offset + place.offset.builder.vector([lane * place.stride for lane in range(count)])
+
+
+def load(place: Place, lanes: Lanes) -> Value:
+    memory, offset, stride = place
+    if stride == 0:
+        return memory[offset]
+    if stride == 1:
+        return memory.load(offset, lanes.width, lanes.mask)
+    if stride is None or abs(stride) > WIDEST_SHUFFLED_STRIDE:
+        return memory.load(_offsets(place, lanes.width), mask=lanes.mask)
+    start, places, mask = _spread(memory.builder, lanes, stride)
+    return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
+
+
+def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") -> None:
+    """Lanes that meet at one element take their turns in order."""
+    (memory, offset, stride), b, value = place, value.builder, value.splat(lanes.width)
+    shuffled = stride in (1, -1) or (stride and abs(stride) <= WIDEST_SHUFFLED_STRIDE and has_mask_registers())
+    if lanes.width > 1 and not shuffled:
+        # Scatter instructions are no faster than this, and cannot combine.
+        with each_lane(lanes, _offsets(place, lanes.width), value) as [at, one]:
+            store(Place(memory, at, 0), one, Lanes(), combiner)
+        return
+    if combiner != "assign":
+        value = elementwise.apply(combiner, load(place, lanes), value)
+    if lanes.width == 1 or stride == 1:
+        memory.store(offset, value, lanes.mask)
+    else:
+        assert stride
+        start, places, mask = _spread(b, lanes, stride)
+        memory.store(offset + start, value.shuffle(_lane_at(places, abs(stride))), mask)
+
+
+@contextlib.contextmanager
+def each_lane(lanes: Lanes, *vectors: Value) -> Iterator[list[Value]]:
+    """Loops over the lanes that are on, in order, giving that lane of each vector."""
+    b = vectors[0].builder
+    spilled = [b.stack(vector.dtype, lanes.width) for vector in vectors]
+    for memory, vector in zip(spilled, vectors, strict=True):
+        memory[0] = vector.splat(lanes.width)
+    if lanes.mask is None:
+        with b.loop(0, lanes.width) as lane:
+            yield [memory[lane] for memory in spilled]
+        return
+    left = b.variable(lanes.mask.bitmask())
+    with b.forever() as way_out:
+        bits = left.value
+        way_out.when(bits == 0)
+        yield [memory[intrinsic("cttz", bits)] for memory in spilled]
+        left.value = bits & (bits - 1)
+
+
+def store_packed(memory: Pointer, offset: Value, value: Value, mask: Value, spare: Value) -> None:
+    """Stores the lanes that are on, side by side. If there is `spare` room for all lanes, it may write over it.
+
+    LLVM's own ways are slow on most CPUs, and its generic one miscompiles vectors wider than a register.
+    """
+    b, wide = memory.builder, np.dtype(f"i{max(memory.dtype.itemsize, 4)}")
+    width = register_bytes() // wide.itemsize
+    if register_bytes() < 32 or mask.lanes < width:
+        position = b.variable(offset)
+        with each_lane(Lanes(mask.lanes, mask), value) as [one]:
+            memory[position.value] = one
+            position.value += 1
+        return
+    narrow = value.dtype.itemsize < 4
+    words = (value.to(wide) if narrow else value.view(wide)).splat(mask.lanes)
+    pieces = []
+    for first in range(0, mask.lanes, width):
+        piece, keep = (vector.shuffle(range(first, first + width)) for vector in (words, mask))
+        packed = _packed(piece, keep)
+        pieces.append((offset, packed.to(value.dtype) if narrow else packed.view(value.dtype), count_lanes(keep)))
+        offset += pieces[-1][-1]
+    with b.when(spare):
+        for at, packed, _ in pieces:
+            memory[at] = packed
+    with b.otherwise():
+        for at, packed, count in pieces:
+            memory.store(at, packed, first_lanes(count, width))
+
+
+def _packed(register: Value, mask: Value) -> Value:
+    b = register.builder
+    if has_mask_registers():
+        name = f"llvm.x86.avx512.mask.compress.v{register.lanes}i{8 * register.dtype.itemsize}"
+        return b.call(name, register, register.like(0), mask, returns=register.dtype, lanes=register.lanes)
+    order = b.table(_packing_orders(register.lanes)).load(mask.bitmask() * 8, 8).to(INT32)
+    return b.call("llvm.x86.avx2.permd", register.view(INT32), order, returns=INT32, lanes=8).view(register.dtype)
+
+
+@functools.cache
+def _packing_orders(lanes: int) -> np.ndarray[Any, Any]:
+    """For each mask, the order of eight 32-bit words that brings its lanes to the front."""
+    dropped = np.arange(1 << lanes)[:, None] >> np.arange(8) * lanes // 8 & 1 == 0
+    return np.argsort(dropped, kind="stable").astype(np.uint8)

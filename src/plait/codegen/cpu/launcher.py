@@ -1,0 +1,242 @@
+"""The builtin that runs a plan: it checks its arguments, allocates, launches the kernels and builds the result.
+
+It gives a tuple of the outputs; None if the arguments do not fit the plan; False if a check failed.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Mapping
+
+from plait.codegen.builder import Builder, Exit, Module, Variable
+from plait.codegen.cpu import objects
+from plait.codegen.cpu.folds import PARTIAL_WORDS
+from plait.codegen.cpu.kernels import Argument, KernelCode, Partials
+from plait.codegen.cpu.objects import ArrayObject, known_object
+from plait.codegen.cpu.support import UNOPTIMIZED
+from plait.codegen.statements import evaluate
+from plait.codegen.values import INT32, UINT64, Pointer, Value, larger, smaller
+from plait.ir import sizes
+from plait.ir.graph import Node
+from plait.ir.kernel import MAX_BLOCKS, Kernel
+from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Step, Stride
+from plait.ir.primitives import BOOL, FLOAT64, INT64, LONGEST_ARRAY
+from plait.ir.sizes import Atom, Size, Symbol
+
+NAME = "launch"
+_NO_FIT, _FAILED, _RAISED, _DONE = range(4)
+
+
+def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelCode]) -> None:
+    """The builtin's `self` must be a tuple that starts with one Python function for each call in the plan."""
+    with module.function(NAME, [INT64] * 3, INT64, UNOPTIMIZED) as (b, (functions, arguments, count)):
+        # Every array that the launcher makes has a slot, and whatever is in one at the end is released.
+        slots = len(dict.fromkeys(plan.buffers.values())) + 1
+        owned, outcome, result = b.stack(INT64, slots), b.variable(_NO_FIT), b.variable(0)
+        with b.loop(0, slots) as slot:
+            owned[slot] = 0
+        with b.block() as way_out:
+            way_out.when(count != len(plan.graph.parameters))
+            launcher = _Launcher(b, plan, kernels, functions, owned, outcome, way_out)
+            launcher.accept(arguments.pointer(INT64))
+            for step in plan.steps:
+                launcher.run(step)
+            result.value = launcher.outputs()
+        with b.loop(0, slots) as slot, b.when(owned[slot] != 0):
+            objects.release(owned[slot])
+        for code, answer in ((_NO_FIT, None), (_FAILED, False)):
+            with b.when(outcome.value == code):
+                result.value = objects.new_reference(known_object(b, answer))
+        b.leave(result.value)
+
+
+class _Launcher:
+    def __init__(
+        self,
+        b: Builder,
+        plan: Plan,
+        kernels: Mapping[Kernel, KernelCode],
+        functions: Value,
+        owned: Pointer,
+        outcome: Variable,
+        way_out: Exit,
+    ) -> None:
+        self.b, self.plan, self.kernels, self.functions = b, plan, kernels, functions
+        self.owned, self.outcome, self.way_out = owned, outcome, way_out
+        self.slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(plan.buffers.values()), 1)}
+        self.frame = b.stack(INT64, max((code.frame_words for code in kernels.values()), default=1))
+        self.known: dict[Atom, Value] = {}
+        self.data: dict[Buffer, Pointer] = {}
+        self.objects: dict[Buffer, Value] = {}
+        self.partials: dict[Node, Pointer] = {}
+        self.calls = itertools.count()
+        self.started = False
+
+    def size(self, size: Size) -> Value:
+        return evaluate(self.b, size, self.known.__getitem__)
+
+    def require(self, *conditions: Value, otherwise: int | None = None) -> None:
+        with self.b.when(~functools.reduce(operator.and_, conditions), rare=True):
+            self.outcome.value = (_FAILED if self.started else _NO_FIT) if otherwise is None else otherwise
+            self.way_out.now()
+
+    # Arguments
+
+    def accept(self, arguments: Pointer) -> None:
+        parameters = self.plan.graph.parameters
+        dimensions: list[tuple[Size, Value]] = []
+        for number, parameter in enumerate(parameters):
+            buffer = self.plan.buffers[parameter]
+            self.objects[buffer] = argument = arguments[number]
+            if parameter["layout"] == "python":
+                self.data[buffer] = self.b.stack(parameter.dtype)
+                self.data[buffer][0] = self._unboxed(argument, parameter)
+            else:
+                dimensions += zip(parameter.shape, self._accept_array(ArrayObject(argument), parameter), strict=True)
+        conditions = [self.b.constant(True, BOOL)]
+        for size, extent in dimensions:
+            if isinstance(symbol := sizes.as_atom(size), Symbol) and symbol not in self.known:
+                self.known[symbol] = extent
+                conditions.append(extent >= symbol.minimum)
+        conditions += [extent == self.size(size) for size, extent in dimensions if self.size(size) is not extent]
+        arrays = [parameter for parameter in parameters if parameter["layout"] != "python"]
+        ranges = {parameter: self._addresses(parameter) for parameter in arrays} if self.plan.graph.writes else {}
+        for one, other in itertools.combinations(ranges, 2):
+            if one in self.plan.graph.writes or other in self.plan.graph.writes:
+                conditions.append((ranges[one][1] <= ranges[other][0]) | (ranges[other][1] <= ranges[one][0]))
+        conditions += [self._elements_are_apart(parameter) for parameter in self.plan.graph.writes]
+        self.require(*conditions)
+
+    def _unboxed(self, argument: Value, parameter: Node) -> Value:
+        b = self.b
+        self.require(objects.has_type(argument, type(parameter.dtype.type().item())))
+        if parameter.dtype != INT64:
+            return argument == known_object(b, True) if parameter.dtype == BOOL else objects.float_value(argument)
+        overflow = b.stack(INT32)
+        value = b.call("PyLong_AsLongLongAndOverflow", argument, overflow)
+        self.require(overflow[0] == 0)
+        return value
+
+    def _accept_array(self, array: ArrayObject, parameter: Node) -> list[Value]:
+        buffer, rank, itemsize = self.plan.buffers[parameter], len(parameter.shape), parameter.dtype.itemsize
+        flags = objects.ALIGNED | objects.WRITEABLE * (parameter in self.plan.graph.writes)
+        flags |= objects.C_CONTIGUOUS * (parameter["layout"] == "contiguous")
+        self.require(array.is_ndarray)
+        self.require(array.has_dtype(parameter.dtype), array.ndim == rank, array.flags & flags == flags)
+        self.data[buffer] = array.data(parameter.dtype)
+        if parameter["layout"] != "contiguous":
+            for axis, stride in enumerate(buffer.strides):
+                actual = array.stride(axis) >> (itemsize.bit_length() - 1)
+                if isinstance(symbol := sizes.as_atom(stride), Stride):
+                    self.known[symbol] = actual
+                else:
+                    self.require((actual == 1) | (array.dim(axis) <= 1))
+        return [array.dim(axis) for axis in range(rank)]
+
+    def _addresses(self, parameter: Node) -> tuple[Value, Value]:
+        """The bytes from an argument's lowest element to past its highest."""
+        buffer, itemsize = self.plan.buffers[parameter], parameter.dtype.itemsize
+        low = self.data[buffer].address
+        if parameter["layout"] == "contiguous":
+            return low, low + self.size(sizes.product(parameter.shape) * itemsize)
+        high = low + itemsize
+        for extent, stride in zip(parameter.shape, buffer.strides, strict=True):
+            reach = larger(self.size(extent - 1), 0) * self.size(stride * itemsize)
+            low, high = low + smaller(reach, 0), high + larger(reach, 0)
+        return low, high
+
+    def _elements_are_apart(self, parameter: Node) -> Value:
+        """Sure to hold if each axis steps over all those after it, which stride tricks need not do."""
+        apart, reach = self.b.constant(True, BOOL), self.b.constant(0)
+        if parameter["layout"] != "contiguous":
+            for extent, stride in reversed(
+                list(zip(parameter.shape, self.plan.buffers[parameter].strides, strict=True))
+            ):
+                steps, step = larger(self.size(extent - 1), 0), abs(self.size(stride))
+                apart, reach = apart & ((steps == 0) | (step > reach)), reach + steps * step
+        return apart
+
+    # Steps
+
+    def run(self, step: Step) -> None:
+        b = self.b
+        match step:
+            case Require(size):
+                self.require(self.size(size) >= 0)
+            case Limit(shape):
+                extents = (self.size(extent).to(FLOAT64) for extent in shape)
+                self.require(functools.reduce(operator.mul, extents) < LONGEST_ARRAY, otherwise=_FAILED)
+            case Measure(node) if node.defines:
+                self.known[node.defines] = length = self.data[self.plan.buffers[node.inputs[0]]][0]
+                self.started = True
+                self.require(length.to(UINT64) < LONGEST_ARRAY)
+            case Allocate(buffer) if buffer.is_array:
+                self._allocate(buffer)
+            case Allocate(buffer):
+                self.data[buffer] = b.stack(buffer.dtype)
+            case Release(buffer) if buffer.is_array:
+                objects.release(self.objects[buffer])
+                self.owned[self.slots[buffer]] = 0
+            case Launch(kernel):
+                self._launch(kernel)
+            case Call():
+                self._call(step)
+
+    def _own(self, buffer: Buffer, array: Value) -> None:
+        self.owned[self.slots[buffer]] = self.objects[buffer] = array
+        self.data[buffer] = ArrayObject(array).data(buffer.dtype)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        shape = [self.size(buffer.shape[axis]) for axis in buffer.axes or range(len(buffer.shape))]
+        strides = [self.size(buffer.strides[axis] * buffer.dtype.itemsize) for axis in buffer.axes]
+        array = objects.new_array(self.b, buffer.dtype, shape, strides)
+        self.require(array != 0, otherwise=_RAISED)
+        self._own(buffer, array)
+
+    def _argument(self, argument: Argument) -> Value:
+        if isinstance(argument, Partials):
+            if argument.total not in self.partials:
+                self.partials[argument.total] = self.b.stack(INT64, MAX_BLOCKS * PARTIAL_WORDS)
+            return self.partials[argument.total].address
+        return self.known[argument] if isinstance(argument, Symbol) else self.data[self.plan.buffers[argument]].address
+
+    def _launch(self, kernel: Kernel) -> None:
+        b, code = self.b, self.kernels[kernel]
+        if self.started:  # Ctrl-C need not wait for the whole plan
+            self.require(b.call("PyErr_CheckSignals", returns=INT32) == 0, otherwise=_RAISED)
+        self.started = True
+        for word, argument in enumerate(code.arguments):
+            self.frame[word] = self._argument(argument)
+        complete = b.call(code.name, self.frame, returns=BOOL)
+        with b.when(~complete, rare=True):
+            b.call("PyErr_NoMemory")
+        self.require(complete, otherwise=_RAISED)
+        if checks := [self.data[self.plan.buffers[total]][0] for total in kernel.totals if total.op == "check"]:
+            self.require(*checks)
+
+    def _call(self, call: Call) -> None:
+        """The function gives False, or a tuple of arrays. If the call defines a length, it is that of the first."""
+        function = objects.tuple_item(self.functions, next(self.calls))
+        inputs = [self.objects[self.plan.buffers[given]] for given in call.node.inputs]
+        self.owned[0] = parts = objects.call_object(function, *inputs)
+        self.started = True
+        self.require(parts != 0, otherwise=_RAISED)
+        self.require(objects.has_type(parts, tuple))
+        for position, node in enumerate(call.results):
+            if node:
+                self._own(self.plan.buffers[node], objects.new_reference(objects.tuple_item(parts, position)))
+        if symbol := call.node.defines:
+            self.known[symbol] = ArrayObject(objects.tuple_item(parts, 0)).dim(0)
+        objects.release(parts)
+        self.owned[0] = 0
+
+    def outputs(self) -> Value:
+        outputs = [self.objects[self.plan.buffers[node]] for node, _ in self.plan.graph.outputs]
+        self.outcome.value = _DONE
+        result = self.b.call("PyTuple_New", len(outputs))
+        self.require(result != 0, otherwise=_RAISED)
+        for position, output in enumerate(outputs):
+            self.b.call("PyTuple_SetItem", result, position, objects.new_reference(output), returns=INT32)
+        return result

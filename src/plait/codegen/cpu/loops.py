@@ -1,0 +1,240 @@
+"""Emits a kernel's statements for one chunk, with one loop of each nest spread across vector lanes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from plait.codegen.builder import Builder, Variable
+from plait.codegen.cpu import lanes as across
+from plait.codegen.cpu.folds import Accumulator
+from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.vectorize import HEAVY_BODY, body_cost, has_mask_registers, is_predicate
+from plait.codegen.statements import compute, evaluate
+from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
+from plait.ir import sizes
+from plait.ir.graph import Node
+from plait.ir.kernel import (
+    Accumulate,
+    Compute,
+    Element,
+    Keep,
+    Load,
+    Loaded,
+    Loop,
+    Number,
+    Recall,
+    Run,
+    Span,
+    Statement,
+    Store,
+    walk,
+)
+from plait.ir.plan import Plan
+from plait.ir.primitives import INT64, LONGEST_RUN
+from plait.ir.sizes import Atom, Index, Size, Varying
+
+
+class _Packed(NamedTuple):
+    """The position of a run under a mask: the lanes that are on have the numbers from `first` up."""
+
+    first: Value
+    mask: Value
+    stop: Value
+
+
+class Position(NamedTuple):
+    """Where a counted run goes on, and where this chunk's share of it ends."""
+
+    next: Variable
+    stop: Value
+
+
+class LoopEmitter:
+    def __init__(
+        self,
+        b: Builder,
+        plan: Plan,
+        widths: Mapping[Loop, int],
+        memory: Mapping[Node, Pointer],
+        known: dict[Atom, Value],
+    ) -> None:
+        self.b, self.plan, self.widths, self.memory = b, plan, widths, memory
+        self.atoms = known  # for the variable that runs across the lanes, its value in the first
+        self.values: dict[Element, Value] = {}
+        self.accumulators: dict[Element, Accumulator] = {}
+        self.positions: dict[Varying, Position] = {}
+        self.scratch: dict[Element, Pointer] = {}
+        self._lanes = Lanes()
+        self._across: Varying | None = None
+        self._packed: dict[Atom, _Packed] = {}
+
+    # Indices and addresses
+
+    def size(self, size: Size) -> Value:
+        return evaluate(self.b, size, self._atom)
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Loaded):
+            index = self.values[atom.element]
+            return index if atom.trusted else smaller(index.to(UINT64), self.size(atom.extent - 1).to(UINT64)).to(INT64)
+        if atom in self._packed:
+            return self._packed[atom].first + across.ranks(self._packed[atom].mask)
+        value = self.atoms[atom]
+        return value + self.b.vector(range(self._lanes.width)) if atom == self._across else value
+
+    def _place(self, element: Element) -> Place:
+        node, offset = element.node, self.plan.offset(element)
+        memory = self.b.table(node.array) if node.op == "literal" else self.memory[node]
+        if self._across is None:
+            return Place(memory, self.size(offset), 0)
+        stride, rest = sizes.split(offset, self._across)
+        if isinstance(stride, int) and (start := self.size(rest)).lanes == 1:
+            return Place(memory, start + self.atoms[self._across] * stride, stride)
+        return Place(memory, self.size(offset).splat(self._lanes.width), None)
+
+    def _scratch_place(self, element: Element, variable: Varying) -> Place:
+        rows = 1 if variable == self._across else self._lanes.width
+        return Place(self.scratch[element], self.atoms[variable] * rows, int(self._lanes.width > 1))
+
+    # Statements
+
+    def emit(self, body: list[Statement], variable: Varying | None = None) -> None:
+        whole = Lanes(self._lanes.width)  # scratch has room for every lane
+        for statement in body:
+            match statement:
+                case Compute(element, operands) if element.node.op != "literal" or not element.at:
+                    self.values[element] = compute(self.b, element.node, [self.values[x] for x in operands])
+                case Load(element) | Compute(element):
+                    self.values[element] = across.load(self._place(element), self._lanes)
+                case Number(element, value):
+                    self.values[element] = self.size(value)
+                case Accumulate(element, value, ordinal):
+                    accumulator = self.accumulators[element]
+                    if element.node.op == "scan":
+                        self.values[element] = accumulator.scan(self.values[value], self._lanes)
+                    else:
+                        accumulator.step(self.values[value], self.size(ordinal), self._lanes)
+                case Store():
+                    self._store(statement)
+                case Keep(element) if variable:
+                    across.store(self._scratch_place(element, variable), self.values[element], whole)
+                case Recall(element) if variable:
+                    self.values[element] = across.load(self._scratch_place(element, variable), whole)
+                case Loop():
+                    self._inner_loop(statement)
+
+    def _store(self, store: Store) -> None:
+        value, offset = self.values[store.value], self.plan.offset(store.element)
+        for run, (first, mask, stop) in self._packed.items():
+            stride, rest = sizes.split(offset, run)
+            plain = stride == 1 and store.combiner == "assign" and mask is self._lanes.mask
+            if plain and (start := self.size(rest)).lanes == 1:
+                spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
+                across.store_packed(self.memory[store.element.node], start + first, value, mask, spare)
+                return
+        across.store(self._place(store.element), value, self._lanes, store.combiner)
+
+    # Loops
+
+    def _inner_loop(self, loop: Loop) -> None:
+        variable = loop.variable
+        if isinstance(variable, Run) and variable.is_mask:
+            self._under_mask(loop, variable)
+            return
+        start, stop = self._bounds(loop)
+        self.begin_folds(loop, start, stop)
+        self.loop(loop, start, stop)
+        for fold in loop.folds:
+            if fold.node.op != "scan":
+                self.values[fold] = self.accumulators[fold].finish()
+
+    def _bounds(self, loop: Loop) -> tuple[Value, Value]:
+        """Bounds from the data are clamped, since the check of that data may not have run yet."""
+        variable = loop.variable
+        if isinstance(variable, Span):
+            extent = self.size(variable.extent)
+            start, stop = (smaller(larger(self.values[end], 0), extent) for end in (variable.start, variable.stop))
+            return start, larger(start, stop)
+        if not isinstance(variable, Run):
+            return self.b.constant(0), self.size(loop.extent)
+        count = self.values[variable.repeats]
+        count = where(count.to(UINT64) < LONGEST_RUN, count, 0)
+        if variable not in self.positions:
+            return self.b.constant(0), count
+        position = self.positions[variable]
+        start = position.next.value
+        position.next.value = stop = smaller(start + count, position.stop)
+        return start, stop
+
+    def begin_folds(self, loop: Loop, start: Value, stop: Value) -> None:
+        for fold in loop.folds:
+            path = _path_to(fold, loop)
+            spread = next((inner for inner in path if inner in self.widths), None)
+            lanes = self.widths[spread] if spread else self._lanes.width
+            self.accumulators[fold] = Accumulator(self.b, fold.node, lanes, stop - start, path, spread is not None)
+
+    def loop(self, loop: Loop, start: Value, stop: Value) -> None:
+        b, width = self.b, self.widths.get(loop)
+        self.atoms.update(dict.fromkeys(loop.absorbed, b.constant(0)))
+        if width is None:
+            with b.loop(start, stop) as self.atoms[loop.variable]:
+                self.emit(loop.body, loop.variable)
+            return
+        fixed = loop.extent if isinstance(loop.variable, Index) and start.literal == 0 else None
+        has_tail = not isinstance(fixed, int) or fixed % width
+        # One masked body is half the code, and has no tail to mispredict.
+        if has_tail and has_mask_registers() and (body_cost(loop) > HEAVY_BODY or not isinstance(loop.variable, Index)):
+            with b.loop(start, stop, width) as first:
+                self._vector(loop, first, Lanes(width, across.first_lanes(stop - first, width)))
+            return
+        tail = start + ((stop - start) & -width)
+        if not isinstance(fixed, int) or fixed >= width:
+            with b.loop(start, tail, width) as first:
+                self._vector(loop, first, Lanes(width))
+        if has_tail:
+            with b.when(tail < stop):
+                self._vector(loop, tail, Lanes(width, across.first_lanes(stop - tail, width)))
+
+    def _vector(self, loop: Loop, first: Value, lanes: Lanes) -> None:
+        self.atoms[loop.variable], self._across = first, loop.variable
+        with self._working_on(lanes):
+            self.emit(loop.body, loop.variable)
+        self._across = None
+
+    @contextlib.contextmanager
+    def _working_on(self, lanes: Lanes) -> Iterator[None]:
+        before, self._lanes = self._lanes, lanes
+        yield
+        self._lanes = before
+
+    def _under_mask(self, loop: Loop, run: Run) -> None:
+        lanes = self._lanes.narrowed(self.values[run.repeats])
+        assert lanes.mask is not None
+        simple = lanes.width > 1 and body_cost(loop) <= HEAVY_BODY
+        simple &= all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
+        # Skipping an empty vector pays only if there is much to skip, as the branch is often a guess.
+        proceed = self.b.constant(True, bool) if simple else lanes.mask.any()
+        if run in self.positions:
+            position = self.positions[run]
+            first = position.next.value
+            following = first + (across.count_lanes(lanes.mask) if lanes.width > 1 else lanes.mask.to(INT64))
+            position.next.value = following
+            proceed &= following <= position.stop  # another thread may have changed the mask since the count
+            self.atoms[run] = first
+            if lanes.width > 1:
+                self._packed[run] = _Packed(first, lanes.mask, position.stop)
+        with self.b.when(proceed), self._working_on(lanes if lanes.width > 1 else Lanes()):
+            self.emit(loop.body, run)
+        self._packed.pop(run, None)
+
+
+def _path_to(fold: Element, loop: Loop) -> list[Loop]:
+    """The loops from `loop` down to the step of `fold`."""
+    for statement in loop.body:
+        if isinstance(statement, Accumulate) and statement.element == fold:
+            return [loop]
+        if isinstance(statement, Loop) and (path := _path_to(fold, statement)):
+            return [loop, *path]
+    return []

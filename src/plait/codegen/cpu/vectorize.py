@@ -1,0 +1,195 @@
+"""Collapses loops that walk memory as one, and picks the loop of each nest that runs across vector lanes.
+
+Which loop is picked never depends on the host, since it decides the order of a float sum. How many lanes it gets
+depends on the host only where that cannot change a result.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from plait.codegen.reductions import depends_on_order
+from plait.codegen.statements import op_cost
+from plait.ir import sizes
+from plait.ir.kernel import (
+    TYPICAL_LENGTH,
+    TYPICAL_RUN,
+    Accumulate,
+    Compute,
+    Element,
+    Kernel,
+    Load,
+    Loaded,
+    Loop,
+    Run,
+    Statement,
+    Store,
+    accessed,
+    bounds_of,
+    number_in,
+    walk,
+)
+from plait.ir.plan import Plan
+from plait.ir.sizes import Index, Size, Varying
+from plait.runtime.loader import host_features
+
+MODEL_LANES = 8
+WIDEST_SHUFFLED_STRIDE = 4
+_ORDERED_LANES = 16
+_GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST = 14, 30, 20
+HEAVY_BODY = 48
+
+
+def has_mask_registers() -> bool:
+    return "avx512bw" in host_features()
+
+
+def register_bytes() -> int:
+    return 64 if has_mask_registers() else 32 if "avx2" in host_features() else 16
+
+
+def is_predicate(loop: Loop) -> bool:
+    return isinstance(loop.variable, Run) and loop.variable.is_mask
+
+
+def collapse(body: list[Statement], plan: Plan) -> list[Statement]:
+    return [_collapsed(statement, plan) if isinstance(statement, Loop) else statement for statement in body]
+
+
+def _collapsed(loop: Loop, plan: Plan) -> Loop:
+    body = collapse(loop.body, plan)
+    inner = body[0] if len(body) == 1 else None
+    if isinstance(inner, Loop) and not inner.folds and all(isinstance(x.variable, Index) for x in (loop, inner)):
+        for size in _index_arithmetic(inner.body, plan):
+            outer_step, rest = sizes.split(size, loop.variable)
+            inner_step, rest = sizes.split(rest, inner.variable)
+            nonlinear = {loop.variable, inner.variable} & set(sizes.atoms(outer_step, inner_step, rest))
+            if nonlinear or outer_step != inner_step * inner.extent:
+                break
+        else:
+            return dataclasses.replace(inner, folds=loop.folds, absorbed=(loop.variable, *inner.absorbed))
+    return dataclasses.replace(loop, body=body)
+
+
+def _index_arithmetic(body: list[Statement], plan: Plan) -> Iterator[Size]:
+    for statement in walk(body):
+        element = accessed(statement)
+        yield number_in(statement) if element is None else plan.offset(element)
+
+
+def _varies(variable: Varying, *used: Size) -> bool:
+    for atom in sizes.atoms(*used):
+        if atom == variable or (isinstance(atom, Run) and atom.level > variable.level):
+            return True
+        if isinstance(atom, Loaded) and _varies(variable, *atom.element.at):
+            return True
+    return False
+
+
+def _trips(loop: Loop) -> float:
+    if not isinstance(loop.variable, Index):
+        return 1 if is_predicate(loop) else TYPICAL_RUN
+    return loop.extent if isinstance(loop.extent, int) else TYPICAL_LENGTH
+
+
+def own_cost(statement: Statement) -> float:
+    """Instructions for one element, with every access counted as the cheapest kind."""
+    if isinstance(statement, Loop):
+        return 0
+    if isinstance(statement, Store) and statement.combiner != "assign":
+        return 3
+    return op_cost(statement.element.node) if isinstance(statement, Compute) else 1
+
+
+def body_cost(loop: Loop) -> float:
+    return sum(map(own_cost, walk(loop.body)))
+
+
+def ordered_folds(loop: Loop) -> list[Element]:
+    """The float sums and products that `loop` adds to but that no loop inside it holds."""
+    inside = {fold for inner in walk(loop.body) if isinstance(inner, Loop) for fold in inner.folds}
+    steps = (statement.element for statement in walk(loop.body) if isinstance(statement, Accumulate))
+    return [fold for fold in steps if fold not in inside and depends_on_order(fold.node)]
+
+
+class Vectorizer:
+    def __init__(self, kernel: Kernel, plan: Plan) -> None:
+        self._plan, self._counted = plan, kernel.counted_runs
+        self.lanes = {loop: self._lanes(loop) for loop in self._best(kernel.outer)[1]} if kernel.outer else {}
+
+    def _best(self, loop: Loop) -> tuple[float, list[Loop]]:
+        """The cost of one run of `loop`, and the loops to vectorize for it."""
+        choices = [self._best(inner) for inner in loop.body if isinstance(inner, Loop)]
+        step = 1 + sum(map(own_cost, loop.body)) + sum(cost for cost, _ in choices)
+        best = _trips(loop) * step, [inner for _, chosen in choices for inner in chosen]
+        if self._may_vectorize(loop):
+            step = 1 + self._vector_cost(loop.body, loop.variable)
+            cost = math.ceil(_trips(loop) / MODEL_LANES) * step + _ACROSS_LANES_COST * len(loop.folds)
+            if cost <= best[0]:
+                return cost, [loop]
+        return best
+
+    def _may_vectorize(self, loop: Loop) -> bool:
+        if is_predicate(loop) or any(fold.node.op == "scan" for fold in ordered_folds(loop)):
+            return False
+        # Outputs are numbered in order, so no plain loop may come between the lanes and a counted mask.
+        direct, pending = [], [loop]
+        while pending:
+            direct.append(current := pending.pop())
+            pending += [inner for inner in current.body if isinstance(inner, Loop) and is_predicate(inner)]
+        for inner in walk(loop.body):
+            if isinstance(inner, Loop) and inner not in direct:
+                bounds = [at for element in bounds_of(inner.variable) for at in element.at]
+                if inner.variable in self._counted or (not is_predicate(inner) and _varies(loop.variable, *bounds)):
+                    return False
+        # The same goes for scatters, where the last of several writes wins.
+        unordered = [s for s in walk(loop.body) if isinstance(s, Store) and not s.distinct]
+        return all(self._in_order(store, loop, direct) for store in unordered)
+
+    @staticmethod
+    def _in_order(store: Store, loop: Loop, direct: list[Loop]) -> bool:
+        between = [x for x in walk(loop.body) if isinstance(x, Loop) and x not in direct and store in walk(x.body)]
+        return all(inner.variable.size in store.element.at for inner in between)
+
+    def _vector_cost(self, body: list[Statement], variable: Varying) -> float:
+        total = 0.0
+        for statement in body:
+            if isinstance(statement, Loop):
+                total += _trips(statement) * (1 + self._vector_cost(statement.body, variable))
+            elif (element := accessed(statement)) is not None:
+                total += self._access_cost(statement, self._plan.offset(element), variable)
+            else:
+                total += own_cost(statement)
+        return total
+
+    @staticmethod
+    def _access_cost(statement: Statement, offset: Size, variable: Varying) -> float:
+        stride, rest = sizes.split(offset, variable)
+        if stride == 0 and isinstance(statement, Store):
+            masks = [atom for atom in sizes.atoms(rest) if isinstance(atom, Run) and atom.level > variable.level]
+            packed = masks and statement.distinct and sizes.split(rest, masks[-1])[0] == 1
+            return 4 if packed else _SCATTER_COST
+        if _varies(variable, stride, rest) or not isinstance(stride, int) or abs(stride) > WIDEST_SHUFFLED_STRIDE:
+            return _SCATTER_COST if isinstance(statement, Store) else _GATHER_COST
+        return own_cost(statement) * max(1, 2 * abs(stride) - 1)
+
+    def _lanes(self, loop: Loop) -> int:
+        if ordered_folds(loop):
+            return _ORDERED_LANES
+        statements = [statement for statement in walk(loop.body) if not isinstance(statement, Loop)]
+        moving = [s.element.node.dtype.itemsize for s in statements if _varies(loop.variable, *s.element.at)]
+        nested = any(isinstance(inner, Loop) and not is_predicate(inner) for inner in walk(loop.body))
+        irregular = any(
+            self._access_cost(s, self._plan.offset(s.element), loop.variable) >= _GATHER_COST
+            for s in statements
+            if isinstance(s, Load | Store)
+        )
+        # Several registers at once hide latency, but multiply the code.
+        light = body_cost(loop) <= HEAVY_BODY and not irregular
+        registers = (4 if nested and body_cost(loop) < 8 else 2) if light else 1
+        lanes = min(registers * register_bytes() // max(moving, default=8), 64)
+        if isinstance(loop.variable, Index) and isinstance(loop.extent, int):
+            lanes = min(lanes, 1 << max(loop.extent - 1, 1).bit_length())
+        return lanes

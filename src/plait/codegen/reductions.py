@@ -1,0 +1,113 @@
+"""How each reduction accumulates, for any target and any number of lanes."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from plait.codegen import elementwise
+from plait.codegen.builder import Builder
+from plait.codegen.values import Value, where
+from plait.ir.graph import Node
+from plait.ir.interpreter import identity
+from plait.ir.primitives import FLOAT64, INT64, LOCATORS, DType
+
+State: TypeAlias = tuple[Value, ...]
+
+
+def combiner_of(node: Node) -> str:
+    return "logical_and" if node.op == "check" else str(node["combiner"])
+
+
+def depends_on_order(node: Node) -> bool:
+    return node.dtype.kind == "f" and combiner_of(node) in ("add", "multiply")
+
+
+class Reducer:
+    """Keeps the running combination as it is. Subclasses keep more."""
+
+    def __init__(self, combiner: str, dtype: DType) -> None:
+        self.combiner, self.dtype = combiner, dtype
+
+    @staticmethod
+    def plain(combiner: str, dtype: DType) -> Reducer:
+        return (_Locator if combiner in LOCATORS else Reducer)(combiner, dtype)
+
+    @staticmethod
+    def of(node: Node) -> Reducer:
+        """NumPy sums pairwise along the last axis, so there a running sum would be less accurate than it is."""
+        combiner, (shape, dtype) = combiner_of(node), node.inputs[0].types[0]
+        axes = node["axes"] if node.op == "reduce" else (node["axis"],) if node.op == "reduce_segments" else ()
+        innermost = axes and node.inputs[0].op != "deal" and all(extent == 1 for extent in shape[axes[-1] + 1 :])
+        if combiner == "add" and dtype.kind == "f" and innermost:
+            return (_CompensatedSum if dtype == FLOAT64 else _WidenedSum)(combiner, dtype)
+        return Reducer.plain(combiner, dtype)
+
+    def start(self, b: Builder, lanes: int, first: Value | None = None) -> State:
+        """The state before any step. `first` replaces the identity."""
+        nothing = b.constant(identity(self.combiner, self.dtype).item(), self.dtype)
+        return self.holding((nothing if first is None else first).splat(lanes))
+
+    def holding(self, value: Value) -> State:
+        return (value,)
+
+    def step(self, state: State, value: Value, ordinal: Value) -> State:
+        return self.merge(state, self.holding(value))
+
+    def merge(self, state: State, other: State) -> State:
+        return (elementwise.apply(self.combiner, state[0], other[0]),)
+
+    def finish(self, state: State) -> Value:
+        return state[0]
+
+    def across_lanes(self, state: State) -> State:
+        while (half := state[0].lanes // 2) > 0:
+            low, high = (tuple(part.shuffle(range(at, at + half)) for part in state) for at in (0, half))
+            state = self.merge(low, high)
+        return state
+
+
+class _WidenedSum(Reducer):
+    def holding(self, value: Value) -> State:
+        return (value.to(FLOAT64),)
+
+    def finish(self, state: State) -> Value:
+        return state[0].to(self.dtype)
+
+
+class _CompensatedSum(Reducer):
+    """The running sum, and the sum of its rounding errors, each found exactly."""
+
+    def holding(self, value: Value) -> State:
+        return value, value.like(-0.0)
+
+    def merge(self, state: State, other: State) -> State:
+        (a, a_error), (b, b_error) = state, other
+        total = a + b
+        b_rounded = total - a
+        return total, a_error + (((a - (total - b_rounded)) + (b - b_rounded)) + b_error)
+
+    def finish(self, state: State) -> Value:
+        total, error = state
+        return where(abs(error) > 0, total + error, total)  # past an infinity the error is NaN
+
+
+class _Locator(Reducer):
+    """The extreme value and its ordinal. The first one wins, and a NaN beats every number."""
+
+    def holding(self, value: Value) -> State:
+        return value, value.builder.constant(0, INT64, value.lanes)
+
+    def _beats(self, value: Value, best: Value) -> Value:
+        no_better = value <= best if self.combiner == "argmax" else value >= best
+        return ~no_better & (best == best)
+
+    def step(self, state: State, value: Value, ordinal: Value) -> State:
+        wins = self._beats(value, state[0])
+        return where(wins, value, state[0]), where(wins, ordinal, state[1])
+
+    def merge(self, state: State, other: State) -> State:
+        wins = self._beats(other[0], state[0]) | (~self._beats(state[0], other[0]) & (other[1] < state[1]))
+        return where(wins, other[0], state[0]), where(wins, other[1], state[1])
+
+    def finish(self, state: State) -> Value:
+        return state[1]

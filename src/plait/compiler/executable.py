@@ -1,0 +1,83 @@
+"""Runs the passes in order, and keeps the results for graphs that come again."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from plait.codegen.cpu.program import Program
+from plait.compiler.fuse import fuse
+from plait.compiler.isolate import isolate
+from plait.compiler.memory import peak_bytes, plan_memory
+from plait.compiler.parallelize import parallelize
+from plait.compiler.schedule import schedule
+from plait.compiler.simplify import simplify
+from plait.ir.graph import Graph, Source
+from plait.ir.interpreter import bind
+from plait.ir.plan import Call, Plan
+from plait.ir.verify import verify
+from plait.runtime.settings import settings
+
+GRAPH_PASSES = (simplify, parallelize, isolate)
+_RECENT_GRAPHS = 256
+
+
+class KernelReport(NamedTuple):
+    sources: tuple[Source, ...]
+    code: str  # LLVM IR
+
+
+def plan_graph(graph: Graph) -> Plan:
+    verify(graph)
+    for graph_pass in GRAPH_PASSES:
+        graph = graph_pass(graph)
+    groups, refusals = fuse(graph)
+    return plan_memory(graph, schedule(graph, groups), refusals)
+
+
+class Executable:
+    """`launch` takes one argument for each parameter. It gives a tuple of the outputs, None if the arguments do not
+    fit, or False if a check failed. In the last two cases it has written no argument.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.plan = plan_graph(graph)
+        if settings().debug:
+            print(self.plan, file=sys.stderr)
+        self._program = Program(self.plan)
+        self.launch = self._program.launch
+
+    @property
+    def kernels(self) -> tuple[KernelReport, ...]:
+        kernels = enumerate(self.plan.kernels)
+        return tuple(KernelReport(kernel.sources, self._program.kernel_code(number)) for number, kernel in kernels)
+
+    @property
+    def library_calls(self) -> tuple[str, ...]:
+        nodes = [step.node for step in self.plan.steps if isinstance(step, Call) and step.node.op == "call"]
+        return tuple(node["function"].__name__ for node in nodes)
+
+    def peak_bytes(self, *arguments: Any) -> int:
+        """The most memory that a launch holds at once, beyond its arguments and results."""
+        return peak_bytes(self.plan, bind(self.plan.graph, arguments))
+
+
+@dataclass(unsafe_hash=True)
+class _Request:
+    structure: Hashable
+    graph: Graph | None = field(compare=False)
+
+
+@functools.lru_cache(_RECENT_GRAPHS)
+def _compile(request: _Request) -> Executable:
+    graph, request.graph = request.graph, None  # the cache keeps the request
+    assert graph is not None
+    return Executable(graph)
+
+
+def compile_graph(graph: Graph) -> Executable:
+    """`graph` is not kept or changed."""
+    return _compile(_Request(graph.structure(), graph))

@@ -1,0 +1,74 @@
+"""Splits work whose steps depend on each other into parts that do not, and a merge."""
+
+import numpy as np
+
+from plait.compiler.rewrite import rewrite
+from plait.ir import ops, sizes
+from plait.ir.graph import Graph, Node
+from plait.ir.interpreter import identity
+from plait.ir.kernel import SHORT_AXIS
+from plait.ir.primitives import LOCATORS
+from plait.ir.sizes import Shape, Size, product
+
+_MOST_TABLES = 32
+_WIDE_ROW = 1 << 14  # from here on, the columns alone keep every core busy
+_FEW_ROWS = 32
+
+
+def parallelize(graph: Graph) -> Graph:
+    return rewrite(graph, _split)
+
+
+def _split(graph: Graph, node: Node) -> Node | None:
+    match node.op:
+        case "reduce" if node["combiner"] not in LOCATORS:
+            return _reduce_columns(graph, node)
+        case "scatter" if node["combiner"] != "assign":
+            return _scatter_into_constant(graph, node)
+        case "scan" if len(node.inputs) == 1 and product(node.shape) == node.shape[node["axis"]]:
+            if node.dtype.kind != "f":  # floats keep NumPy's order
+                axes = tuple(range(len(node.shape)))
+                total = graph.add("reduce", node.inputs[0], combiner=node["combiner"], axes=axes)
+                return graph.add("scan", node.inputs[0], total, **node.attributes)
+    return None
+
+
+def _through_tables(graph: Graph, shape: Shape, combiner: str, values: Node, *indices: Node) -> Node:
+    """Each chunk fills a table of its own. There are few enough that clearing and merging them costs little."""
+    pairs: Size = sizes.divide(product(values.shape), 8 * product(shape) + (1 << 15))
+    count = sizes.maximum(2 * sizes.minimum(pairs, _MOST_TABLES // 2), 1)
+    tables = graph.add("deal", values, *indices, shape=(count, *shape), combiner=combiner)
+    return graph.add("reduce", tables, combiner=combiner, axes=(0,))
+
+
+def _reduce_columns(graph: Graph, node: Node) -> Node | None:
+    """A reduction of leading axes must still read its input row by row."""
+    [x], axes, combiner = node.inputs, node["axes"], node["combiner"]
+    leading = sum(axis == place for place, axis in enumerate(axes))
+    rows, columns = product(x.shape[:leading]), product(node.shape)
+    if x.op == "deal" or columns == 1 or (isinstance(rows, int) and rows <= _FEW_ROWS):
+        return None
+    if isinstance(columns, int) and columns >= _WIDE_ROW:
+        return None
+    if inner := axes[leading:]:
+        x = graph.add("reduce", x, combiner=combiner, axes=inner)
+    if not isinstance(columns, int) or columns >= SHORT_AXIS:
+        return _through_tables(graph, node.shape, combiner, x)
+    # So few totals fit in registers.
+    shape, corners = x.shape[:leading], tuple(sizes.unravel(column, node.shape) for column in range(columns))
+    parts = []
+    for corner in corners:
+        column = ops.view(graph, x, shape, sizes.positions(shape) + corner)
+        total = graph.add("reduce", column, combiner=combiner, axes=axes[:leading])
+        parts.append(ops.broadcast_to(graph, total, (1,) * len(corner)))
+    return graph.add("assemble", *parts, shape=node.shape, corners=corners)
+
+
+def _scatter_into_constant(graph: Graph, node: Node) -> Node | None:
+    """Any other base may be far larger than the scatter, so it is updated where it lies."""
+    base, values, *indices = node.inputs
+    start, combiner = ops.constant_of(base), node["combiner"]
+    if start is None or (start == 0 and np.signbit(start)):  # merging would lose the sign of the zero
+        return None
+    merged = _through_tables(graph, node.shape, combiner, values, *indices)
+    return merged if start == identity(combiner, node.dtype) else graph.add(combiner, base, merged)

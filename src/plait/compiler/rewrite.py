@@ -1,0 +1,39 @@
+"""The one driver of graph-to-graph passes."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from plait.ir.graph import Graph, Node, Output, map_sizes
+from plait.ir.sizes import Atom, Size, substitute
+
+# Gives the node to use in place of one that was just copied into the new graph, or None to keep that one.
+Rule: TypeAlias = Callable[[Graph, Node], Node | None]
+
+
+def rewrite(graph: Graph, rule: Rule | None = None, known: Mapping[Atom, Size] | None = None) -> Graph:
+    """Copies what is live in `graph`, through `rule`, with the symbols in `known` replaced.
+
+    Copying drops dead code and merges common subexpressions.
+    """
+    result = Graph()
+    copies: dict[Node, Node] = {}
+    values = dict(known or {})
+
+    def renamed(size: Size) -> Size:
+        return substitute(size, values) if values else size
+
+    for node in graph.live():
+        result.source = node.source
+        attributes = {name: map_sizes(value, renamed) for name, value in node.attributes.items()}
+        if node.defines:
+            del attributes["length"]
+        copy = result.add(node.op, *(copies[given] for given in node.inputs), **attributes)
+        if node.defines and copy.defines != node.defines:
+            values[node.defines] = copy["length"]
+        copies[node] = (rule and rule(result, copy)) or copy
+    result.outputs = [Output(copies[node], axes) for node, axes in graph.outputs]
+    written = {copies[parameter]: copies[value] for parameter, value in graph.writes.items()}
+    result.writes = {parameter: value for parameter, value in written.items() if parameter is not value}
+    for size in graph.assumptions:
+        result.assume(renamed(size))
+    return result

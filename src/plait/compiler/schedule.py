@@ -1,0 +1,97 @@
+"""Orders the steps: first whatever can fail, so that nothing has been written by then, and readers before writers."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+
+from plait.compiler.fuse import Group
+from plait.compiler.nest import nest
+from plait.ir import sizes
+from plait.ir.graph import Graph, Node
+from plait.ir.plan import Call, Launch, Limit, Measure, Require, Step, can_fail, reads, writes
+from plait.ir.primitives import GIVE_SEVERAL_RESULTS, RUN_AS_CALLS
+
+
+def schedule(graph: Graph, groups: list[Group]) -> list[Step]:
+    steps = {group: _step(group) for group in groups}
+    results = _results(graph, [step for step in steps.values() if step])
+    for group in groups:
+        if group.node.op in RUN_AS_CALLS:
+            parts = [results.get((group.node, position)) for position in range(len(group.node.types))]
+            steps[group] = Call(group.node, tuple(parts) if group.node.op in GIVE_SEVERAL_RESULTS else (group.node,))
+    ordered = [step for group in _order(graph, steps) if (step := steps[group])]
+    return list(_with_conditions(graph, ordered))
+
+
+def _step(group: Group) -> Step | None:
+    if group.effects:
+        return Launch(nest(group))
+    if group.node.op in RUN_AS_CALLS:
+        return Call(group.node, ())
+    return Measure(group.node) if group.node.op == "measure" else None
+
+
+def _results(graph: Graph, steps: list[Step]) -> dict[tuple[Node, int], Node]:
+    """The parts of calls' results that something reads."""
+    bases = [node.inputs[0] for step in steps for node in writes(step) if node.op in ("update", "scatter")]
+    needed = [*graph.roots(), *bases, *(node for step in steps for node in reads(step))]
+    return {(node.inputs[0], node["position"]): node for node in needed if node.op == "result"}
+
+
+def _order(graph: Graph, steps: dict[Group, Step | None]) -> Iterator[Group]:
+    leaders: dict[Group, list[Group]] = {group: [] for group in steps}
+    for group in steps:
+        for follower in group.followers:
+            leaders[follower].append(group)
+    urgent = [group for group, step in steps.items() if step and can_fail(step)]
+    feeds_a_check = set(urgent)
+    while urgent:
+        new = set(leaders[urgent.pop()]) - feeds_a_check
+        feeds_a_check |= new
+        urgent += new
+
+    numbers = {group: number for number, group in enumerate(steps)}
+    groups = list(steps)
+
+    def priority(group: Group) -> tuple[bool, bool, int, int]:
+        step = steps[group]
+        overwrites = group.commits or bool(step and any(node.op in ("update", "scatter") for node in writes(step)))
+        return group not in feeds_a_check, overwrites, group.node.number, numbers[group]
+
+    waiting = Counter({group: len(before) for group, before in leaders.items()})
+    ready = sorted(priority(group) for group in steps if not waiting[group])
+    while ready:
+        yield (group := groups[heapq.heappop(ready)[-1]])
+        for follower in group.followers:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, priority(follower))
+    assert not waiting.total(), "fusion made a cycle"
+
+
+def _with_conditions(graph: Graph, steps: list[Step]) -> Iterator[Step]:
+    """Tests each condition on sizes as soon as its symbols are known."""
+    arguments = {sizes.product(parameter.shape) for parameter in graph.parameters}
+    shapes = {sizes.product(node.shape): node.shape for node in graph.live()}
+    pending: list[tuple[Step, set[sizes.Symbol]]] = [
+        *(
+            (Limit(shape), set(sizes.symbols(*shape)))
+            for size, shape in shapes.items()
+            if size not in arguments and _may_be_huge(size)
+        ),
+        *((Require(size), set(sizes.symbols(size))) for size in graph.assumptions),
+    ]
+    unknown = set(graph.definitions)
+    for step in [None, *steps]:
+        if step:
+            yield step
+        if step is None or (isinstance(step, Call | Measure) and step.node.defines):
+            unknown -= {step.node.defines} if step else set()
+            yield from (condition for condition, needs in pending if not needs & unknown)
+            pending = [(condition, needs) for condition, needs in pending if needs & unknown]
+
+
+def _may_be_huge(size: sizes.Size) -> bool:
+    """One length is never near an overflow, and nor is a small multiple of it."""
+    terms = sizes.terms(size).items()
+    return any(len(monomial) > 1 or abs(factor) > (1 << 12 if monomial else 1 << 32) for monomial, factor in terms)

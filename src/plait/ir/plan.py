@@ -1,0 +1,126 @@
+"""A plan: the steps that run a graph, in order, with a buffer for every value that is kept in memory."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from plait.ir.graph import Graph, Node
+from plait.ir.kernel import Element, Kernel
+from plait.ir.primitives import DType
+from plait.ir.sizes import Shape, Size, Symbol, product
+
+
+@dataclass(eq=False)
+class Buffer:
+    shape: Shape
+    dtype: DType
+    strides: Shape  # in elements
+    is_array: bool = True  # otherwise a scalar that needs no Python object
+    axes: tuple[int, ...] = ()  # how a result is shown to the caller
+
+
+@dataclass(frozen=True)
+class Stride(Symbol):
+    """An argument's stride, which may be negative. It appears only in addresses, where nothing relies on signs."""
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+
+
+class Call(NamedTuple):
+    """Runs an algorithm or a library's function on whole arrays. It allocates its own results."""
+
+    node: Node
+    results: tuple[Node | None, ...]
+
+
+class Measure(NamedTuple):
+    node: Node
+
+
+class Require(NamedTuple):
+    """Fails the call unless `size >= 0`."""
+
+    size: Size
+
+
+class Limit(NamedTuple):
+    """Fails the call if an array of this shape is too large to exist, before its size can overflow."""
+
+    shape: Shape
+
+
+class Allocate(NamedTuple):
+    buffer: Buffer
+
+
+class Release(NamedTuple):
+    buffer: Buffer
+
+
+Step: TypeAlias = Launch | Call | Measure | Require | Limit | Allocate | Release
+
+
+def base_of(node: Node) -> Node | None:
+    """The array of which `node` changes only some elements, so that it starts in that array's buffer or a copy."""
+    return node.inputs[0] if node.op in ("update", "scatter") else None
+
+
+def reads(step: Step) -> list[Node]:
+    if isinstance(step, Launch):
+        return [element.node for element in step.kernel.loads]
+    return list(step.node.inputs) if isinstance(step, Call | Measure) else []
+
+
+def writes(step: Step) -> list[Node]:
+    if isinstance(step, Launch):
+        return step.kernel.written
+    return [node for node in step.results if node] if isinstance(step, Call) else []
+
+
+def can_fail(step: Step) -> bool:
+    if isinstance(step, Launch):
+        return any(node.op == "check" for node in step.kernel.written)
+    return isinstance(step, Call | Measure | Require | Limit)
+
+
+@dataclass
+class Plan:
+    graph: Graph
+    steps: list[Step]
+    buffers: dict[Node, Buffer]
+    refusals: dict[Node, str]  # why fusion left each temporary in memory
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step.kernel for step in self.steps if isinstance(step, Launch)]
+
+    def starts_empty(self, node: Node) -> bool:
+        """Whether the buffer of `node` holds nothing of value before `node` is written."""
+        arguments = [self.buffers[parameter] for parameter in self.graph.parameters]
+        return base_of(node) is None and self.buffers[node] not in arguments
+
+    def offset(self, element: Element) -> Size:
+        """Where an element is in its buffer, or in its literal."""
+        node = element.node
+        strides = row_major(node.shape) if node.op == "literal" else self.buffers[node].strides
+        return sum(at * stride for at, stride in zip(element.at, strides, strict=True))
+
+    def __str__(self) -> str:
+        lines = [str(self.graph), *(f"{node} is stored: {reason}" for node, reason in self.refusals.items())]
+        for step in self.steps:
+            if isinstance(step, Launch):
+                lines += ["kernel", textwrap.indent(str(step.kernel), "    ")]
+            elif isinstance(step, Allocate | Release):
+                nodes = [node for node, buffer in self.buffers.items() if buffer is step.buffer]
+                lines.append(f"{type(step).__name__.lower()} {nodes}")
+            else:
+                lines.append(f"{type(step).__name__.lower()} {step[0]}")
+        return "\n".join(lines)
