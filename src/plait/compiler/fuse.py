@@ -18,6 +18,7 @@ from plait.compiler.lower import Domains, Effect, Fold, as_size, define, is_shor
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
 from plait.ir.kernel import Accumulate, Compute, Element, Loaded, Number, Run, Span, Store, bounds_of, level_of
+from plait.ir.plan import base_of
 from plait.ir.primitives import RUN_AS_CALLS
 from plait.ir.sizes import Size, Symbol, Varying
 
@@ -211,9 +212,9 @@ class _Fuser:
                 self._demand_loops(group, effect.loops, statement)
             if computed:
                 self._inline([*self.uses.pop(node), *(use for use in uses if use.group is group)])
-            elif node.op in ("update", "scatter"):
-                self._read(node.inputs[0], group)
-                self.committed.update([node.inputs[0]] * (node in self.committed))
+            elif base := base_of(node):
+                self._read(base, group)
+                self.committed.update([base] * (node in self.committed))
             elif node.op == "scan" and node.inputs[1:]:
                 self.carried.add(node.inputs[1])
                 self._read(node.inputs[1], group)

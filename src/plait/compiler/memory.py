@@ -22,6 +22,7 @@ from plait.ir.plan import (
     Release,
     Step,
     Stride,
+    base_of,
     can_fail,
     reads,
     row_major,
@@ -89,12 +90,12 @@ class _Planner:
 
     @staticmethod
     def _sources(step: Step) -> list[Node]:
-        return [*reads(step), *filter(None, map(_base, writes(step)))]
+        return [*reads(step), *filter(None, map(base_of, writes(step)))]
 
     def _add_to_chain(self, node: Node, time: int) -> None:
         if node in self.chains:
             return
-        base = _base(node)
+        base = base_of(node)
         if base and base.op == "empty":
             self._add_to_chain(base, time)
         if base in self.chains and base not in self.kept and self._may_overwrite(base, node, time):
@@ -108,7 +109,7 @@ class _Planner:
         if self.last_read.get(old, -1) != time:
             return self.last_read.get(old, -1) < time
         step = self.steps[time]
-        if not isinstance(step, Launch) or any(_base(node) is old and node is not new for node in writes(step)):
+        if not isinstance(step, Launch) or any(base_of(node) is old and node is not new for node in writes(step)):
             return False
         # A loop body loads all it needs before it stores, so it may read the very elements that it replaces.
         loads = {element.at for element in step.kernel.loads if element.node is old}
@@ -156,7 +157,7 @@ def _copy(source: Node, target: Node) -> Launch:
 
 def _argument_buffer(parameter: Node) -> Buffer:
     shape, layout = parameter.shape, parameter["layout"]
-    strides = tuple(Stride(f"stride{parameter.number}.{axis}").size for axis in range(len(shape)))
+    strides: Shape = tuple(Stride(f"stride{parameter.number}.{axis}").size for axis in range(len(shape)))
     known: dict[str, Shape] = {"contiguous": row_major(shape), "rows": (*strides[:-1], 1)[: len(shape)]}
     return Buffer(shape, parameter.dtype, known.get(layout, strides), layout != "python")
 

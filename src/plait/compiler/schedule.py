@@ -8,7 +8,7 @@ from plait.compiler.fuse import Group
 from plait.compiler.nest import nest
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.plan import Call, Launch, Limit, Measure, Require, Step, can_fail, reads, writes
+from plait.ir.plan import Call, Launch, Limit, Measure, Require, Step, base_of, can_fail, reads, writes
 from plait.ir.primitives import GIVE_SEVERAL_RESULTS, RUN_AS_CALLS
 
 
@@ -33,7 +33,7 @@ def _step(group: Group) -> Step | None:
 
 def _results(graph: Graph, steps: list[Step]) -> dict[tuple[Node, int], Node]:
     """The parts of calls' results that something reads."""
-    bases = [node.inputs[0] for step in steps for node in writes(step) if node.op in ("update", "scatter")]
+    bases = [base for step in steps for base in map(base_of, writes(step)) if base]
     needed = [*graph.roots(), *bases, *(node for step in steps for node in reads(step))]
     return {(node.inputs[0], node["position"]): node for node in needed if node.op == "result"}
 
@@ -55,7 +55,7 @@ def _order(graph: Graph, steps: dict[Group, Step | None]) -> Iterator[Group]:
 
     def priority(group: Group) -> tuple[bool, bool, int, int]:
         step = steps[group]
-        overwrites = group.commits or bool(step and any(node.op in ("update", "scatter") for node in writes(step)))
+        overwrites = group.commits or bool(step and any(map(base_of, writes(step))))
         return group not in feeds_a_check, overwrites, group.node.number, numbers[group]
 
     waiting = Counter({group: len(before) for group, before in leaders.items()})
