@@ -25,6 +25,7 @@ from plait.ir.sizes import Size, Symbol, Varying
 _ROUND_TRIP_COST = 12  # of storing an element and loading it again, in instructions
 _GATHERED_REUSE = 8  # how often an element of a table is assumed to be gathered
 _LARGEST_KERNEL = 1200  # in instructions; LLVM's time grows faster than a kernel's length
+_NEARBY = 8  # joining a kernel much further on would keep buffers alive for long
 
 Path = tuple[Varying, ...]
 
@@ -227,7 +228,7 @@ class _Fuser:
         checks, commits = node.op == "check", node in self.committed
         candidates = [
             group
-            for group in dict.fromkeys([*using, *reversed(self.groups[-64:])])
+            for group in dict.fromkeys([*using, *reversed(self.groups[-_NEARBY:])])
             if _fits(group, effect) and not (checks and group.commits) and not (commits and group.checks)
         ]
         too_late = _with_followers(loading) if candidates else set()

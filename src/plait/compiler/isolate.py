@@ -30,7 +30,7 @@ def isolate(graph: Graph) -> Graph:
     return result
 
 
-def _isolated(graph: Graph, node: Node) -> Node | None:
+def _isolated(graph: Graph, node: Node, _: Node) -> Node | None:
     if node.op in ("gather", "scatter", "deal"):
         _assume_something_to_clamp_to(graph, node)
     if node.op == "update" and _reads_elsewhere(node.inputs[1], node.inputs[0], node["index"]):

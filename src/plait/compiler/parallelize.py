@@ -19,7 +19,7 @@ def parallelize(graph: Graph) -> Graph:
     return rewrite(graph, _split)
 
 
-def _split(graph: Graph, node: Node) -> Node | None:
+def _split(graph: Graph, node: Node, _: Node) -> Node | None:
     match node.op:
         case "reduce" if node["combiner"] not in LOCATORS:
             return _reduce_columns(graph, node)

@@ -6,11 +6,11 @@ from typing import TypeAlias
 from plait.ir.graph import Graph, Node, Output, map_sizes
 from plait.ir.sizes import Atom, Size, substitute
 
-# Gives the node to use in place of one that was just copied into the new graph, or None to keep that one.
-Rule: TypeAlias = Callable[[Graph, Node], Node | None]
+# Given the new graph, a node just copied into it, and its original: the node to use instead, or None.
+Rule: TypeAlias = Callable[[Graph, Node, Node], Node | None]
 
 
-def rewrite(graph: Graph, rule: Rule | None = None, known: Mapping[Atom, Size] | None = None) -> Graph:
+def rewrite(graph: Graph, rule: Rule, known: Mapping[Atom, Size] | None = None) -> Graph:
     """Copies what is live in `graph`, through `rule`, with the symbols in `known` replaced.
 
     Copying drops dead code and merges common subexpressions.
@@ -30,7 +30,7 @@ def rewrite(graph: Graph, rule: Rule | None = None, known: Mapping[Atom, Size] |
         copy = result.add(node.op, *(copies[given] for given in node.inputs), **attributes)
         if node.defines and copy.defines != node.defines:
             values[node.defines] = copy["length"]
-        copies[node] = (rule and rule(result, copy)) or copy
+        copies[node] = rule(result, copy, node) or copy
     result.outputs = [Output(copies[node], axes) for node, axes in graph.outputs]
     written = {copies[parameter]: copies[value] for parameter, value in graph.writes.items()}
     result.writes = {parameter: value for parameter, value in written.items() if parameter is not value}

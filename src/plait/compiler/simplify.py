@@ -12,7 +12,7 @@ from plait.ir.sizes import Atom, Shape, Size, nonnegative, positions
 
 def simplify(graph: Graph) -> Graph:
     known = _solve_equalities(graph)
-    simplified = rewrite(graph, _simpler, known)
+    simplified = rewrite(graph, _Simplifier(graph).simpler, known)
     for symbol, value in known.items():
         assert isinstance(symbol, sizes.Symbol)
         simplified.assume(value - symbol.minimum)
@@ -36,23 +36,55 @@ def _solve_equalities(graph: Graph) -> dict[Atom, Size]:
     return known
 
 
-def _simpler(graph: Graph, node: Node) -> Node | None:
-    if 0 in node.shape and node.op not in ("parameter", "sort", "relabel", "call"):
-        return graph.add("empty", shape=node.shape, dtype=node.dtype)
-    if is_elementwise(node.op):
-        return _elementwise(graph, node)
-    match node.op:
-        case "view":
-            return _view(graph, node.inputs[0], node.shape, node["index"])
-        case "update":
-            return _update(graph, node)
-        case "assemble":
-            return _assemble(graph, node)
-        case "gather":
-            return _gather(graph, node)
-        case "scatter" if 0 in node.inputs[1].shape:
-            return node.inputs[0]
+class _Simplifier:
+    def __init__(self, graph: Graph) -> None:
+        # Reading past an array that is built anyway would keep its parts in memory beside it.
+        self._built = set(graph.roots())
+        for node in graph.live():
+            for given in node.inputs:
+                if not (_part_read_by(node) or (_overwrites_part(node) and given is node.inputs[0])):
+                    self._built.add(given)
+
+    def simpler(self, graph: Graph, node: Node, original: Node) -> Node | None:
+        if 0 in node.shape and node.op not in ("parameter", "sort", "relabel", "call"):
+            return graph.add("empty", shape=node.shape, dtype=node.dtype)
+        if is_elementwise(node.op):
+            return _elementwise(graph, node)
+        bypass = bool(node.inputs) and original.inputs[0] not in self._built
+        match node.op:
+            case "view":
+                part = bypass and _part_read_by(node)
+                return _view(graph, *(part or (node.inputs[0], node["index"])), node.shape)
+            case "update":
+                return _update(graph, node, bypass)
+            case "assemble":
+                return _assemble(graph, node)
+            case "gather":
+                return _gather(graph, node)
+            case "scatter" if 0 in node.inputs[1].shape:
+                return node.inputs[0]
+        return None
+
+
+def _part_read_by(view: Node) -> tuple[Node, Shape] | None:
+    """The one written part of an array that a view lies in, and the view's index map into that part."""
+    if view.op != "view":
+        return None
+    [x], index = view.inputs, view["index"]
+    if x.op == "update" and (x.inputs[1].shape, x["index"]) == (view.shape, index):
+        return x.inputs[1], positions(view.shape)
+    for part, corner in zip(x.inputs, x["corners"], strict=True) if x.op == "assemble" else ():
+        within = tuple(at - start for at, start in zip(index, corner, strict=True))
+        if all(nonnegative(at) and nonnegative(n - 1 - at) for at, n in zip(within, part.shape, strict=True)):
+            return part, within
     return None
+
+
+def _overwrites_part(update: Node) -> bool:
+    """Whether an update replaces just what the one before it wrote."""
+    if update.op != "update" or (base := update.inputs[0]).op != "update":
+        return False
+    return (base.inputs[1].shape, base["index"]) == (update.inputs[1].shape, update["index"])
 
 
 def _elementwise(graph: Graph, node: Node) -> Node | None:
@@ -67,30 +99,19 @@ def _elementwise(graph: Graph, node: Node) -> Node | None:
     return None
 
 
-def _view(graph: Graph, x: Node, shape: Shape, index: Shape) -> Node:
-    if x.op == "view":
-        x, index = x.inputs[0], sizes.compose(x["index"], x.shape, index)
-    if x.op == "update" and (x.inputs[1].shape, x["index"]) == (shape, index):
-        return x.inputs[1]
+def _view(graph: Graph, x: Node, index: Shape, shape: Shape) -> Node:
     if x.op == "literal" and x.shape and all(isinstance(at, int) for at in index):
         return ops.full(graph, shape, x.array[index])  # type: ignore[index]
-    if x.op == "assemble":
-        for part, corner in zip(x.inputs, x["corners"], strict=True):
-            within = tuple(at - start for at, start in zip(index, corner, strict=True))
-            if all(nonnegative(at) and nonnegative(n - 1 - at) for at, n in zip(within, part.shape, strict=True)):
-                return _view(graph, part, shape, within)
     return ops.view(graph, x, shape, index)
 
 
-def _update(graph: Graph, node: Node) -> Node:
+def _update(graph: Graph, node: Node, bypass: bool) -> Node:
     (base, value), index = node.inputs, node["index"]
-    if base.op == "update" and (base.inputs[1].shape, base["index"]) == (value.shape, index):
-        base = base.inputs[0]
-    if 0 in value.shape or value is _view(graph, base, value.shape, index):
+    if 0 in value.shape or value is _view(graph, base, index, value.shape):
         return base
     if (value.shape, index) == (base.shape, positions(base.shape)):
         return value
-    return graph.add("update", base, value, index=index)
+    return graph.add("update", base.inputs[0], value, index=index) if bypass and _overwrites_part(node) else node
 
 
 def _assemble(graph: Graph, node: Node) -> Node:
@@ -113,5 +134,5 @@ def _gather(graph: Graph, node: Node) -> Node | None:
         return ops.full(graph, node.shape, constant)
     if all(at.op == "iota" and ops.in_range(at, extent) for at, extent in zip(indices, table.shape, strict=False)):
         trailing = positions(node.shape)[len(indices[0].shape) :]
-        return _view(graph, table, node.shape, (*(at["value"] for at in indices), *trailing))
+        return _view(graph, table, (*(at["value"] for at in indices), *trailing), node.shape)
     return None

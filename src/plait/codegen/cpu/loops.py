@@ -10,6 +10,7 @@ from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.prefetch import CACHE_LINE, distance_ahead
 from plait.codegen.cpu.vectorize import HEAVY_BODY, body_cost, has_mask_registers, is_predicate
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
@@ -67,6 +68,7 @@ class LoopEmitter:
         self.positions: dict[Varying, Position] = {}
         self.scratch: dict[Element, Pointer] = {}
         self._lanes = Lanes()
+        self._nest: list[Loop] = []
         self._across: Varying | None = None
         self._packed: dict[Atom, _Packed] = {}
 
@@ -107,7 +109,8 @@ class LoopEmitter:
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
                     self.values[element] = compute(self.b, element.node, [self.values[x] for x in operands])
                 case Load(element) | Compute(element):
-                    self.values[element] = across.load(self._place(element), self._lanes)
+                    self.values[element] = across.load(place := self._place(element), self._lanes)
+                    self._look_ahead(element, place)
                 case Number(element, value):
                     self.values[element] = self.size(value)
                 case Accumulate(element, value, ordinal):
@@ -134,7 +137,15 @@ class LoopEmitter:
                 spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
                 across.store_packed(self.memory[store.element.node], start + first, value, mask, spare)
                 return
-        across.store(self._place(store.element), value, self._lanes, store.combiner)
+        across.store(place := self._place(store.element), value, self._lanes, store.combiner)
+        self._look_ahead(store.element, place)
+
+    def _look_ahead(self, element: Element, place: Place) -> None:
+        if place.stride and (ahead := distance_ahead(self.plan.offset(element), self._nest, place)) is not None:
+            itemsize = place.memory.dtype.itemsize
+            start = place.offset + self.size(ahead)
+            for line in range(0, self._lanes.width * abs(place.stride) * itemsize, CACHE_LINE):
+                place.memory.prefetch(start + line // itemsize)
 
     # Loops
 
@@ -176,6 +187,11 @@ class LoopEmitter:
             self.accumulators[fold] = Accumulator(self.b, fold.node, lanes, stop - start, path, spread is not None)
 
     def loop(self, loop: Loop, start: Value, stop: Value) -> None:
+        self._nest.append(loop)
+        self._steps(loop, start, stop)
+        self._nest.pop()
+
+    def _steps(self, loop: Loop, start: Value, stop: Value) -> None:
         b, width = self.b, self.widths.get(loop)
         self.atoms.update(dict.fromkeys(loop.absorbed, b.constant(0)))
         if width is None:

@@ -14,6 +14,7 @@ from plait.codegen.reductions import depends_on_order
 from plait.codegen.statements import op_cost
 from plait.ir import sizes
 from plait.ir.kernel import (
+    SHORT_AXIS,
     TYPICAL_LENGTH,
     TYPICAL_RUN,
     Accumulate,
@@ -23,6 +24,7 @@ from plait.ir.kernel import (
     Load,
     Loaded,
     Loop,
+    Number,
     Run,
     Statement,
     Store,
@@ -37,7 +39,6 @@ from plait.runtime.loader import host_features
 
 MODEL_LANES = 8
 WIDEST_SHUFFLED_STRIDE = 4
-_ORDERED_LANES = 16
 _GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST = 14, 30, 20
 HEAVY_BODY = 48
 
@@ -116,7 +117,7 @@ def ordered_folds(loop: Loop) -> list[Element]:
 
 class Vectorizer:
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
-        self._plan, self._counted = plan, kernel.counted_runs
+        self._plan, self._counted, self._outer = plan, kernel.counted_runs, kernel.outer
         self.lanes = {loop: self._lanes(loop) for loop in self._best(kernel.outer)[1]} if kernel.outer else {}
 
     def _best(self, loop: Loop) -> tuple[float, list[Loop]]:
@@ -176,20 +177,24 @@ class Vectorizer:
         return own_cost(statement) * max(1, 2 * abs(stride) - 1)
 
     def _lanes(self, loop: Loop) -> int:
-        if ordered_folds(loop):
-            return _ORDERED_LANES
-        statements = [statement for statement in walk(loop.body) if not isinstance(statement, Loop)]
-        moving = [s.element.node.dtype.itemsize for s in statements if _varies(loop.variable, *s.element.at)]
-        nested = any(isinstance(inner, Loop) and not is_predicate(inner) for inner in walk(loop.body))
-        irregular = any(
-            self._access_cost(s, self._plan.offset(s.element), loop.variable) >= _GATHER_COST
-            for s in statements
-            if isinstance(s, Load | Store)
+        """Several registers at once hide latency, but multiply the code, and waste lanes on short rows."""
+        variable, extent = loop.variable, loop.extent
+        statements = [s for s in walk(loop.body) if not isinstance(s, Loop | Number)]
+        itemsize = max(
+            (s.element.node.dtype.itemsize for s in statements if _varies(variable, *s.element.at)), default=8
         )
-        # Several registers at once hide latency, but multiply the code.
-        light = body_cost(loop) <= HEAVY_BODY and not irregular
-        registers = (4 if nested and body_cost(loop) < 8 else 2) if light else 1
-        lanes = min(registers * register_bytes() // max(moving, default=8), 64)
-        if isinstance(loop.variable, Index) and isinstance(loop.extent, int):
-            lanes = min(lanes, 1 << max(loop.extent - 1, 1).bit_length())
-        return lanes
+        accesses = (s for s in statements if isinstance(s, Load | Store))
+        cost = body_cost(loop)
+        if any(self._access_cost(s, self._plan.offset(s.element), variable) >= _GATHER_COST for s in accesses) or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
+            registers = 1
+        elif loop is self._outer or isinstance(extent, int):
+            registers = 4 if cost > HEAVY_BODY / 2 or loop is not self._outer else 2
+        else:
+            registers = 2
+        if ordered_folds(loop):
+            lanes = 64 * min(registers, 2) // itemsize
+        else:
+            lanes = register_bytes() * (registers if has_mask_registers() else min(registers, 2)) // itemsize
+        if isinstance(variable, Index) and isinstance(extent, int):
+            lanes = min(lanes, 1 << max(extent - 1, 1).bit_length())
+        return min(max(lanes, SHORT_AXIS if ordered_folds(loop) else 2), 64)
