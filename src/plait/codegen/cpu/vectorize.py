@@ -185,7 +185,8 @@ class Vectorizer:
         )
         accesses = (s for s in statements if isinstance(s, Load | Store))
         cost = body_cost(loop)
-        if any(self._access_cost(s, self._plan.offset(s.element), variable) >= _GATHER_COST for s in accesses) or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
+        irregular = any(self._access_cost(s, self._plan.offset(s.element), variable) >= _GATHER_COST for s in accesses)
+        if irregular or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
             registers = 1
         elif loop is self._outer or isinstance(extent, int):
             registers = 4 if cost > HEAVY_BODY / 2 or loop is not self._outer else 2
