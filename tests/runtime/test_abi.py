@@ -1,11 +1,13 @@
+import ctypes
 import gc
 import weakref
 
+import numpy as np
 import pytest
 
 from plait.codegen.builder import Module
 from plait.codegen.cpu.objects import call_object, tuple_item
-from plait.ir.primitives import INT64
+from plait.ir.primitives import DTYPES, INT64
 from plait.runtime import abi
 from plait.runtime.loader import Library
 
@@ -47,3 +49,11 @@ def test_a_changed_layout_is_noticed(monkeypatch, offset):
     assert abi._layouts_hold()
     monkeypatch.setattr(abi, offset, getattr(abi, offset) - 8)
     assert not abi._layouts_hold()
+
+
+@pytest.mark.parametrize("dtype", sorted(DTYPES, key=str), ids=str)
+def test_numpy_sorts_by_address(dtype):
+    values = np.random.default_rng(0).integers(0, 100, 500).astype(dtype)
+    expected = np.sort(values)
+    ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(abi.sort_function(dtype))(values.ctypes.data, len(values), 0)
+    assert np.array_equal(values, expected)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -20,6 +21,7 @@ FLOAT_VALUE = 16
 TUPLE_LENGTH, TUPLE_ITEMS = 16, tuple.__basicsize__
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = 16, 24, 32, 40, 56, 64
 DTYPE_BYTE_ORDER, DTYPE_NUMBER, DTYPE_METADATA = 26, 28, 56
+FUNCTIONS_SORT = 8 * 33  # In PyArray_ArrFuncs.
 
 C_CONTIGUOUS, F_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 SWAPPED = ord(">" if sys.byteorder == "little" else "<")
@@ -27,7 +29,7 @@ SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 _METH_FASTCALL = 0x80
 _NUMPY_ABI_MAJOR = 2
 _NUMPY_SLOTS = {"PyArray_GetNDArrayCVersion": 0, "PyArray_Type": 2, "PyArray_NewFromDescr": 94}
-_NUMPY_SLOTS |= {"PyArray_Size": 59, "PyDataMem_SetHandler": 304}
+_NUMPY_SLOTS |= {"PyArray_Size": 59, "PyDataMem_SetHandler": 304, "PyDataType_GetArrFuncs": 365}
 _HANDLER_LAYOUT = "127sBPPPPP"  # Name, version, context, malloc, calloc, realloc, free.
 
 # Objects that live as long as the process. Generated code finds each as the symbol `plait_object_<name>`.
@@ -84,6 +86,18 @@ def memory_handler(name: str, malloc: int, calloc: int, realloc: int, free: int)
     capsule = _new_capsule(_bytes_address(definition), _bytes_address(kind), None)
     keep_forever((capsule, definition, kind))
     return capsule
+
+
+@functools.cache
+def sort_function(dtype: DType) -> int:
+    """The address of NumPy's unstable `i32 sort(i64 data, i64 length, i64 unused)`, which needs no GIL."""
+    functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_NUMPY_API["PyDataType_GetArrFuncs"])(dtype)
+    address, sample = int(_read(functions + FUNCTIONS_SORT)), np.array([1, 0], dtype)
+    if address:
+        ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(address)(sample.ctypes.data, len(sample), 0)
+    if sample[0]:
+        raise RuntimeError(f"NumPy {np.__version__} does not export its sort for {dtype}")
+    return address
 
 
 def _layouts_hold() -> bool:

@@ -21,7 +21,7 @@ import numpy as np
 from plait.codegen.builder import Module
 from plait.codegen.cpu.objects import ALIGNED, C_CONTIGUOUS, ArrayObject, has_type, known_object, new_reference
 from plait.codegen.cpu.support import UNOPTIMIZED, ensure_support, parallel
-from plait.codegen.values import Operand, Pointer, Value, smaller
+from plait.codegen.values import INT32, Pointer, Value, smaller
 from plait.ir.primitives import DTYPES, INT64, DType
 from plait.runtime.abi import builtin
 from plait.runtime.loader import load
@@ -39,16 +39,27 @@ class Buffer(Pointer):
         super().__init__(address.builder, address.pointer(dtype).name, dtype)
         self.size = size
 
+    def fill_bytes(self, byte: int) -> None:
+        self.builder.call("memset", self, self.builder.constant(byte, INT32), self.size * self.dtype.itemsize)
+
 
 class Chunk(NamedTuple):
     number: Value
     total: Value
 
-    def span(self, length: Value, number: Operand | None = None) -> tuple[Value, Value]:
-        """The bounds of this chunk's part of `range(length)`, or chunk `number`'s. Parts start at multiples of 64."""
+    def span(self, length: Value) -> tuple[Value, Value]:
+        """The bounds of this chunk's part of `range(length)`. Parts start at multiples of 64."""
         step = (length // self.total + 64) & -64
-        start = step * (self.number if number is None else number)
-        return smaller(start, length), smaller(start + step, length)
+        return smaller(step * self.number, length), smaller(step * (self.number + 1), length)
+
+    def share(self, count: Value) -> tuple[Value, Value]:
+        """Like `span` but as even as can be, for items that are large."""
+        return count * self.number // self.total, count * (self.number + 1) // self.total
+
+    def row(self, rows: Buffer) -> Buffer:
+        """This chunk's row of an array that has one for each."""
+        length = rows.size // self.total
+        return Buffer((rows + length * self.number).address, rows.dtype, length)
 
 
 def routine(body: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,85 @@
+"""Deals columns into buckets by their keys, so that each bucket fits a core's cache. Equal keys keep their order.
+
+`moves` has a source and a target for each column; a source of None stands for the elements' numbers. The result is the
+start and stop of each bucket that still needs sorting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plait.codegen.algorithms.keys import keys_of, sorted_sample
+from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for
+from plait.codegen.algorithms.searching import positions
+from plait.codegen.algorithms.slots import Slots
+from plait.codegen.builder import Builder
+from plait.codegen.cpu.routines import Buffer, Chunk, routine
+from plait.codegen.cpu.support import pooled_empty
+from plait.codegen.values import Value
+from plait.ir.primitives import INT64
+from plait.runtime.workers import num_threads
+
+MOST_BUCKETS = 2048
+_SAMPLES_PER_BUCKET = 16
+
+
+def partition_by_sample(keys: Array, buckets: int, moves: Sequence[Array | None]) -> Array:
+    """Balanced whatever the distribution. A key that is frequent in the sample gets a bucket to itself."""
+    picks = sorted_sample(keys, min(buckets, MOST_BUCKETS) * _SAMPLES_PER_BUCKET)[::_SAMPLES_PER_BUCKET]
+    frequent = picks[1:][picks[1:] == picks[:-1]]
+    splitters = np.sort(np.concatenate([picks, frequent[~frequent != 0] + 1]))
+    splitters = splitters[np.append(True, splitters[1:] != splitters[:-1])]
+    homes = positions(keys_of(splitters, keys.dtype), keys, pooled_empty(len(keys), UNSIGNED[2]), right=True)
+    bounds = _deal_out(homes, 0, _count(homes, 0, len(splitters) + 1), moves)
+    # The first bucket has no known start, and the last ends where the codes wrap around.
+    has_one_code = np.append(False, np.append(splitters[1:], splitters.dtype.type(0)) - splitters == 1)
+    return bounds[~has_one_code]  # type: ignore[no-any-return]
+
+
+def partition_by_top_bits(slots: Slots, buckets: int, moves: Sequence[Array | None]) -> tuple[Array, Array] | None:
+    """Also gives the low bits of the dealt slots, by which the buckets are to be sorted. None if they are uneven."""
+    homes = slots.of_keys
+    shift = 0 if slots.total <= MOST_BUCKETS else (slots.total // min(buckets, MOST_BUCKETS)).bit_length()
+    counts = _count(homes, shift, (slots.total - 1 >> shift) + 1)
+    low_bits = pooled_empty(len(homes) if shift else 0, UNSIGNED[2] if shift <= 16 else homes.dtype)
+    if not shift:
+        return _deal_out(homes, 0, counts, moves)[:0], low_bits
+    if counts.sum(axis=0).max() > len(homes) // min(buckets // 4, 8 * num_threads()):
+        return None
+    return _deal_out(homes, shift, counts, [homes, low_bits, *moves]), low_bits
+
+
+def _count(homes: Array, shift: int, buckets: int) -> Array:
+    """How many elements each chunk has for each bucket."""
+    counts = pooled_empty((chunks_for(len(homes), 2), buckets), INT64)
+    _count_homes(len(counts), homes, shift, counts)
+    return counts
+
+
+def _deal_out(homes: Array, shift: int, counts: Array, moves: Sequence[Array | None]) -> Array:
+    sizes = counts.sum(axis=0)
+    starts = sizes.cumsum() - sizes
+    _deal(len(counts), homes, shift, counts.cumsum(axis=0) - counts + starts, *moves)
+    return np.stack([starts, starts + sizes], axis=1)
+
+
+@routine
+def _count_homes(b: Builder, chunk: Chunk, homes: Buffer, shift: Value, counts: Buffer) -> None:
+    sizes = chunk.row(counts)
+    sizes.fill_bytes(0)
+    with b.loop(*chunk.span(homes.size)) as i:
+        sizes[homes[i].to(INT64) >> shift] += 1
+
+
+@routine
+def _deal(b: Builder, chunk: Chunk, homes: Buffer, shift: Value, cursors: Buffer, *moves: Buffer) -> None:
+    cursor = chunk.row(cursors)
+    with b.loop(*chunk.span(homes.size)) as i:
+        home = homes[i].to(INT64) >> shift
+        place = cursor[home]
+        cursor[home] = place + 1
+        for source, target in zip(moves[::2], moves[1::2], strict=True):
+            target[place] = (i if source is None else source[i]).to(target.dtype)
+            target.prefetch(place + 64 // target.dtype.itemsize, write=True)
