@@ -53,8 +53,8 @@ class _Simplifier:
         bypass = bool(node.inputs) and original.inputs[0] not in self._built
         match node.op:
             case "view":
-                part = bypass and _part_read_by(node)
-                return _view(graph, *(part or (node.inputs[0], node["index"])), node.shape)
+                x, index = (_part_read_by(node) if bypass else None) or (node.inputs[0], node["index"])
+                return _view(graph, x, index, node.shape)
             case "update":
                 return _update(graph, node, bypass)
             case "assemble":
