@@ -11,7 +11,7 @@ from plait.runtime.settings import MOST_THREADS, settings
 # The state is an array of int64. Words that different threads write lie on different pairs of cache lines.
 LINE = 16
 WANTED, STARTED, BUSY = range(3)  # Threads asked for; threads that exist, with the caller; whether a job is running.
-JOB, FUNCTION, FRAME = range(LINE, LINE + 3)
+JOB, FUNCTION, FRAME, FLOAT_MODES = range(LINE, LINE + 4)  # The last is a `fenv_t`, with the rest of the line.
 UNFINISHED = 2 * LINE
 SEATS = 3 * LINE  # From here on, each thread has a line for its share of the chunks and one for sleeping.
 SEAT = 2 * LINE

@@ -69,6 +69,27 @@ def test_sleeping_workers_wake_and_idle_ones_use_no_cpu(run_python):
     assert run_python(program, PLAIT_NUM_THREADS="6", OPENBLAS_NUM_THREADS="1") == "6"
 
 
+def test_workers_take_on_the_callers_float_modes(run_python):
+    program = f"""{PRELUDE}
+        import ctypes
+
+        @routine
+        def rounding(b, chunk, arrived, modes):
+            modes[chunk.number] = b.call("fegetround", returns=np.int32)
+            arrived.atomic("add", 1)
+            with b.forever() as waiting:
+                waiting.when(arrived.atomic_load() >= chunk.total)
+
+        modes = np.ones(3, np.int32)
+        rounding(3, np.array([0]), modes)
+        print(len(set(modes)), modes[0])
+        any(ctypes.CDLL(None).fesetround(1 << bit) == 0 for bit in range(32))
+        rounding(3, np.array([0]), modes)
+        print(len(set(modes)), modes[0] != 0)
+    """
+    assert run_python(program, PLAIT_NUM_THREADS="3").split() == ["1", "0", "1", "True"]
+
+
 def test_fork_and_exit_during_a_call(run_python):
     program = f"""{PRELUDE}
         run_forever()

@@ -35,7 +35,8 @@ def keys_of(codes: Array, dtype: DType) -> Array:
     sign = codes.dtype.type(1 << (8 * dtype.itemsize - 1))
     if dtype.kind == "f":
         return np.where(codes >= sign, codes - sign, sign - codes | sign).view(dtype)
-    return np.asarray(codes ^ sign if dtype.kind == "i" else codes, dtype)
+    keys: Array = codes ^ sign if dtype.kind == "i" else codes
+    return keys.astype(dtype)
 
 
 class Extremes:

@@ -20,6 +20,7 @@ from plait.runtime.loader import host_features
 from plait.runtime.workers import (
     ASLEEP,
     BUSY,
+    FLOAT_MODES,
     FRAME,
     FUNCTION,
     JOB,
@@ -92,6 +93,9 @@ def _take_part(b: Builder, seat: Value, team: Value) -> None:
         start, end = bounds & 0xFFFFFFFF, bounds >> 32
         claiming.when(start >= end)
         with b.when(share.compare_and_swap(bounds, where(own, bounds + 1, bounds - 2**32)) == bounds):
+            with b.when((seat != 0) & (finished.value == 0)):
+                # The caller may flush subnormals, and a result must not depend on which thread made it.
+                b.call("fesetenv", _state(b, FLOAT_MODES), returns=INT32)
             b.call(_state(b)[FUNCTION], _state(b)[FRAME], where(own, start, end - 1), returns=None)
             finished.value += 1
     count = finished.value
@@ -137,6 +141,7 @@ def _run(b: Builder, function: Value, frame: Value, chunks: Value) -> None:
     thread = b.call("PyEval_SaveThread")
     with b.when(shared):
         state[FUNCTION], state[FRAME], state[UNFINISHED] = function, frame, chunks
+        b.call("fegetenv", _state(b, FLOAT_MODES), returns=INT32)
         with b.loop(0, team) as seat:
             start, end = chunks * seat // team, chunks * (seat + 1) // team
             _seat(b, seat, SHARE).atomic_store(end << 32 | start, "release")
