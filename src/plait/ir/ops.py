@@ -212,6 +212,12 @@ def index_limit(index: Node) -> Size | None:
     return None
 
 
+def reached_limit(index: Node) -> Size | None:
+    """Like `index_limit`, but only where the largest element is known to be one less, or it is 0 with no elements."""
+    labels = index.op == "result" and (index.inputs[0].op, index["position"]) == ("relabel", 1)
+    return index_limit(index) if labels else None
+
+
 def in_range(index: Node, extent: Size) -> bool:
     limit = index_limit(index)
     return limit is not None and sizes.nonnegative(extent - limit)

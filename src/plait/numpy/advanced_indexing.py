@@ -7,105 +7,132 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir import ops, sizes
+from plait.ir import ops
 from plait.ir.graph import Node
-from plait.ir.primitives import BOOL
-from plait.numpy import indexing
-from plait.numpy.operands import as_array, as_node, assigned, graph
+from plait.ir.primitives import BOOL, INT64
+from plait.ir.sizes import Size
+from plait.numpy import indexing, keys
+from plait.numpy.operands import as_array, as_axis, as_node, assigned, deliver, graph
+from plait.numpy.shapes import flatten
 from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
-from plait.tracing.layout import c_order, inverse, iteration_order, permute
+from plait.tracing.extents import at_least, value_of
+from plait.tracing.layout import c_order
 from plait.tracing.table import implements
 
 
-def _entries(x: Any, key: Any) -> tuple[Any, ...]:
+def entries_of(x: Any, key: Any) -> tuple[Any, ...]:
     require(isinstance(x, LazyArray), "what is indexed is not an array")
     return key if isinstance(key, tuple) else (key,)
 
 
+def is_plain(key: tuple[Any, ...]) -> bool:
+    """Whether `key` makes a view with no launch."""
+    return all(indexing.is_basic(entry) and not keys.is_pending(entry) for entry in key)
+
+
 @implements(operator.getitem)
 def getitem(x: LazyArray, key: Any, /) -> LazyArray:
-    entries = _entries(x, key)
-    if all(map(indexing.is_basic, entries)):
+    entries = entries_of(x, key)
+    # A view must know where it starts, even if that takes a launch. A single element is gathered.
+    if is_plain(entries) or (all(map(indexing.is_basic, entries)) and not indexing.selects_element(x, entries)):
         return indexing.read(x, entries)
-    base, mask, place = _masked(x, entries)
-    rest = _other_axes(base, mask, place)
-    inner = iteration_order([permute(base.spacing, rest)])
-    covered = tuple(range(place, place + mask.ndim))
-    node = ops.compress(graph(), base.node_in(covered + permute(rest, inner)), mask.node)
-    # NumPy puts the selected axis outermost in memory, wherever it is in the shape.
-    return LazyArray.new(node, (place, *(axis + (axis >= place) for axis in inner)))
+    node, order = keys.read(keys.select(x, entries))
+    return LazyArray.new(node, order) if any(entry is ... for entry in entries) else LazyArray.result(node, order)
 
 
 @implements(operator.setitem)
 def setitem(x: LazyArray, key: Any, value: Any, /) -> None:
-    entries = _entries(x, key)
-    if all(map(indexing.is_basic, entries)):
+    entries = entries_of(x, key)
+    if is_plain(entries):
         return indexing.assign(x, entries, value)
-    base, mask, place = _masked(x, entries)
-    source = assigned(value, x.dtype)
-    require(source.ndim <= base.ndim - mask.ndim + 1, "the value has too many axes")
-    order = (*range(place, place + mask.ndim), *_other_axes(base, mask, place))
-    old = base.node_in(order)
-    # The value's axes in the order of `old`: the selected one first.
-    moved = (place, *(axis for axis in range(base.ndim - mask.ndim + 1) if axis != place))
-    values = as_node(source, x.dtype, c_order(len(moved)))
-    values = ops.broadcast_to(graph(), values, (1,) * (len(moved) - source.ndim) + source.shape)
-    new = _assign_rows(old, mask.node, ops.transpose(graph(), values, moved))
-    return base.write(ops.transpose(graph(), new, inverse(order)))
+    selection, source = keys.select(x, entries), assigned(value, x.dtype)
+    if selection.mask is not None and selection.ndim == 1:
+        require(source.storage is not x.storage, "NumPy reads the values while it overwrites them")
+    elif selection.ndim and isinstance(value, LazyArray):
+        while source.ndim > selection.ndim and source.shape[0] == 1:
+            source = indexing.view(source, (0,))
+    return keys.write(selection, as_node(source, x.dtype))
 
 
-def _assign_rows(old: Node, mask: Node, values: Node) -> Node:
-    """`old` after `old[mask] = values`, where `values` has a leading axis for the selected rows."""
-    rank = len(mask.shape)
-    for have, want in zip(old.shape, mask.shape, strict=False):
-        ops.common_size(graph(), have, want)
-    row = old.shape[rank:]
-    if values.shape[0] == 1:
-        chosen = ops.view(graph(), mask, old.shape, sizes.positions(old.shape)[:rank])
-        return elementwise("select", chosen, ops.broadcast_to(graph(), values, old.shape), old)
-    places = ops.expand(graph(), mask)
-    rows = ops.reshape(graph(), old, (sizes.product(old.shape[:rank]), *row))
-    values = ops.broadcast_to(graph(), values, places.shape + row)
-    return ops.reshape(graph(), graph().add("scatter", rows, values, places, combiner="assign"), old.shape)
-
-
-def _masked(x: LazyArray, entries: tuple[Any, ...]) -> tuple[LazyArray, LazyArray, int]:
-    """For a key of slices and one mask: `x` under the slices, the mask, and the first axis that it covers."""
-    advanced = [at for at, entry in enumerate(entries) if not (entry is None or entry is ... or type(entry) is slice)]
-    require(len(advanced) == 1, "it indexes with several arrays")
-    [at] = advanced
-    mask = as_array(entries[at])
-    require(mask.dtype == BOOL and mask.ndim, "it indexes with an integer array")
-    before, after = entries[:at], entries[at + 1 :]
-    base = indexing.view(x, (*before, *[slice(None)] * mask.ndim, *after))
-    has_ellipsis = any(entry is ... for entry in before)
-    return base, mask, base.ndim - len(after) - mask.ndim if has_ellipsis else len(before)
-
-
-def _other_axes(base: LazyArray, mask: LazyArray, place: int) -> tuple[int, ...]:
-    return (*range(place), *range(place + mask.ndim, base.ndim))
-
-
-@implements(np.flatnonzero)
-def flatnonzero(a: Any) -> LazyArray:
+def along(a: Any, axis: Any) -> tuple[LazyArray, int]:
+    """An array and one of its axes. With no axis, the array is flattened."""
     x = as_array(a)
-    require(x.ndim, "the array has no axes")
-    return LazyArray.new(ops.expand(graph(), as_node(x, BOOL)))
+    x = flatten(x) if (axis is None and x.ndim != 1) or not x.ndim else x
+    return x, 0 if axis is None else as_axis(axis, x.ndim)
 
 
-@implements(np.nonzero, "nonzero")
-def nonzero(a: Any) -> tuple[LazyArray, ...]:
-    """As in NumPy, the results are the columns of one array."""
-    x = as_array(a)
-    flat: Any = flatnonzero(x)
-    if x.ndim == 1:
-        return (flat,)
-    columns: list[Any] = []
-    for length in reversed(x.shape[1:]):
-        flat, column = np.divmod(flat, as_array(length))
-        columns.append(column)
-    table = ops.concatenate(graph(), [column[:, None].node for column in (flat, *reversed(columns))], 1)
-    together = LazyArray.new(table)
-    return tuple(together[:, axis] for axis in range(x.ndim))
+def gather_along(x: LazyArray, index: Node, axis: int) -> Node:
+    """`np.take` with indices that are known to be in range."""
+    rows = graph().add("gather", x.node_in((axis, *range(axis), *range(axis + 1, x.ndim))), index)
+    rank, axes = len(index.shape), c_order(len(rows.shape))
+    return ops.transpose(graph(), rows, axes[rank : rank + axis] + axes[:rank] + axes[rank + axis :])
+
+
+@implements(np.take, "take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> LazyArray:
+    x, taken = along(a, axis)
+    index = _within(as_node(keys.as_indices(indices), INT64), x.shape[taken], mode)
+    return deliver(LazyArray.result(gather_along(x, index, taken)), out)
+
+
+def _within(index: Node, extent: Size, mode: Any) -> Node:
+    require(mode in ("raise", "wrap", "clip"), f"the mode {mode!r} does not compile")
+    if mode == "raise" or 0 in index.shape:
+        return ops.checked_index(graph(), index, extent)
+    graph().assume(extent - 1)
+    if mode == "wrap":
+        return elementwise("remainder", index, ops.size_value(graph(), extent))
+    from_start = ops.insert_common(graph(), "maximum", index, 0)
+    return elementwise("minimum", from_start, ops.size_value(graph(), extent - 1))
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> LazyArray:
+    """The condition may be shorter than the axis, or longer if the rest of it is false."""
+    mask, (x, taken) = as_array(condition), along(a, axis)
+    require(mask.ndim == 1, "the condition is not a vector")
+    index = ops.expand(graph(), as_node(mask, BOOL))
+    if not _fits(mask.size, x.shape[taken]):
+        index = ops.checked_index(graph(), index, x.shape[taken], wrap=False)
+    elif mask.size != x.shape[taken]:
+        x = x[(slice(None),) * taken + (slice(mask.size),)]
+    return deliver(LazyArray.new(gather_along(x, index, taken)), out)
+
+
+def _fits(length: Size, room: Size) -> bool:
+    return value_of(room - length) is not None and at_least(room, length)
+
+
+@implements("compress")
+def _compress_method(a: LazyArray, condition: Any, axis: Any = None, out: Any = None) -> LazyArray:
+    return compress(condition, a, axis, out)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> LazyArray:
+    return compress(along(condition, None)[0], arr)
+
+
+def key_along(shape: tuple[Size, ...], indices: LazyArray, axis: int) -> tuple[LazyArray, ...]:
+    """The key that takes `indices` along `axis`, and keeps its place along the others."""
+    require(indices.dtype.kind in "iu" and indices.ndim == len(shape), "the indices do not match the array")
+
+    def counting(along: int) -> LazyArray:
+        column = tuple(length if at == along else 1 for at, length in enumerate(shape))
+        return LazyArray.new(ops.reshape(graph(), ops.arange(graph(), shape[along]), column))
+
+    return tuple(indices if at == axis else counting(at) for at in range(len(shape)))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: LazyArray, indices: LazyArray, axis: Any = -1) -> LazyArray:
+    require(arr.ndim, "the array has no axes")
+    x, taken = along(arr, axis)
+    return x[key_along(x.shape, indices, taken)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: LazyArray, indices: LazyArray, values: Any, axis: Any) -> None:
+    arr[key_along(arr.shape, indices, as_axis(axis, arr.ndim))] = values

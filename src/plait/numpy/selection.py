@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir.primitives import BOOL
-from plait.numpy.advanced_indexing import nonzero
+from plait.numpy.masks import nonzero
 from plait.numpy.operands import as_array, as_dtype, as_node, as_operand, result_dtype, result_order
 from plait.numpy.ufuncs import apply, elementwise
 from plait.tracing.array import LazyArray

@@ -1,0 +1,69 @@
+"""Sorting. Every kind of sort is the stable one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait.ir import ops
+from plait.ir.graph import Node
+from plait.numpy.advanced_indexing import along, take_along_axis
+from plait.numpy.joining import as_arrays
+from plait.numpy.operands import as_array, as_axis, as_flag, graph
+from plait.tracing.array import LazyArray
+from plait.tracing.context import require
+from plait.tracing.layout import Order, c_order
+from plait.tracing.table import implements
+
+_VALUES, _PERMUTATION = range(2)
+
+
+def _check_kind(kind: Any, order: Any, stable: Any) -> None:
+    require(kind in (None, "quicksort", "mergesort", "heapsort", "stable"), f"the kind {kind!r} does not compile")
+    require(order is None, "it sorts by fields")
+    if stable is not None:
+        as_flag(stable)
+        require(kind is None, "`kind` and `stable` are both given")
+
+
+def _sorted(x: LazyArray, axis: int, part: int, order: Order) -> Node:
+    """One result of sorting along `axis`, with its axes in `order`."""
+    rows = (*(other for other in order if other != axis), axis)
+    node = graph().add("result", graph().add("sort", x.node_in(rows)), position=part)
+    return ops.transpose(graph(), node, [rows.index(each) for each in order])
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> LazyArray:
+    _check_kind(kind, order, stable)
+    require(axis is None or as_array(a).ndim, "the array has no axes")
+    x, sorted_axis = along(a, axis)
+    return LazyArray.new(_sorted(x, sorted_axis, _VALUES, x.order), x.order)
+
+
+@implements("sort")
+def _sort_in_place(a: LazyArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
+    a.write(sort(a, as_axis(axis, a.ndim), kind, order, stable=stable).node)
+
+
+@implements(np.argsort, "argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> LazyArray:
+    _check_kind(kind, order, stable)
+    x, sorted_axis = along(a, axis)
+    return LazyArray.new(_sorted(x, sorted_axis, _PERMUTATION, c_order(x.ndim)))
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> LazyArray:
+    """One stable sort for each key, the most significant last."""
+    first, *others = as_arrays(keys)
+    sorted_axis = as_axis(axis, first.ndim)
+    permutation = argsort(first, sorted_axis)
+    for key in others:
+        for have, want in zip(key.shape, first.shape, strict=True):
+            ops.common_size(graph(), have, want)
+        key = LazyArray.new(ops.broadcast_to(graph(), key.node, first.shape))
+        refinement = argsort(take_along_axis(key, permutation, sorted_axis), sorted_axis)
+        permutation = take_along_axis(permutation, refinement, sorted_axis)
+    return permutation.copy(c_order(first.ndim))
