@@ -10,11 +10,12 @@ from plait.codegen.algorithms.loops import UNSIGNED, Array, bit_length, chunks_f
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import INT32, UINT64, Pointer, Value, larger
+from plait.codegen.values import INT32, UINT64, Pointer, Value, larger, where
 from plait.ir.primitives import INT64
 from plait.runtime.abi import sort_function
 
 _POSITION = UNSIGNED[4]
+_RANK_UP_TO = 6
 
 
 def sort_values(values: Array, bounds: Array | None) -> None:
@@ -73,12 +74,15 @@ def _sort_columns(
             code = wide_code_of(keys.load(start + i, lanes))
             codes.store(i, code)
             extremes.see(code)
-        low, high = extremes.result()
         targets = [target + start for target in moves[1::2]]
-        with b.when(high - low < 2 * length.to(UINT64)):
-            _order_by_counting(b, codes, length, low, high, spare.view(_POSITION), order, targets)
+        with b.when(length <= _RANK_UP_TO):
+            _order_by_ranking(b, codes, length, order)
         with b.otherwise():
-            _order_by_packing(b, codes, length, low, high, spare, order, sort)
+            low, high = extremes.result()
+            with b.when(high - low < 2 * length.to(UINT64)):
+                _order_by_counting(b, codes, length, low, high, spare.view(_POSITION), order, targets)
+            with b.otherwise():
+                _order_by_packing(b, codes, length, low, high, spare, order, sort)
 
         for source, target in zip(moves[::2], targets, strict=True):
             origin = None if source is None else source + start
@@ -87,6 +91,15 @@ def _sort_columns(
                 b.call("memcpy", origin, target, length * target.dtype.itemsize)
             with b.loop(0, length) as i:
                 target[i] = order[i].to(target.dtype) if origin is None else origin[order[i]]
+
+
+def _order_by_ranking(b: Builder, codes: Pointer, length: Value, order: Pointer) -> None:
+    """Compares every pair, with no branch that depends on the codes."""
+    with b.loop(0, length) as i:
+        code, rank = codes[i], b.variable(0)
+        with b.loop(0, length) as j:
+            rank.value += where(j < i, codes[j] <= code, codes[j] < code).to(INT64)
+        order[rank.value] = i.to(order.dtype)
 
 
 def _order_by_counting(

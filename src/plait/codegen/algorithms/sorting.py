@@ -72,6 +72,9 @@ def _sort_long_row(keys: Array, moves: list[Any], keys_come_first: bool) -> None
 
 
 def sorted_values(keys: Array) -> Array:
+    """With NumPy's vectorized sort, on each bucket or row, unless the keys are so narrow that counting beats it."""
+    if keys.itemsize == 1 or (keys.itemsize == 2 and keys.ndim == 1 and len(keys) >= PARTITION_FROM):
+        return in_order(keys, [keys])[0]
     if keys.size < PARTITION_FROM:
         values = keys.copy()
         values.sort()
