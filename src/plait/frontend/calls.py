@@ -64,20 +64,18 @@ def _same(value: Any) -> Any:
 
 
 def _ways(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Callable[..., Any]]:
-    ways: list[Callable[..., Any]] = []
+    """What to try, in order, before the call counts as foreign."""
     if plain.is_arithmetic(function, args, kwargs):
         return [plain.calculate]
-    if handles.get(function):
-        ways.append(_handle)
+    ways: list[Callable[..., Any]] = [_handle] if handles.get(function) else []
     if implements.get(function) and _concerns_numpy(function, args):
-        ways.append(_record)
-    elif plain.is_pure(function, args):
-        ways.append(plain.evaluate)
-    elif not ways and (handler := handles_instances.get(type if is_a(function, type) else type(function))):
-        ways.append(handler)
-    elif not ways and not is_a(function, type) and not is_a(function, (Method, Attribute)):
-        ways.append(handles_instances.get(object))  # type: ignore[arg-type]
-    return ways
+        return [*ways, _record]
+    if plain.is_pure(function, args):
+        return [*ways, plain.evaluate]
+    if ways or is_a(function, (Method, Attribute)):
+        return ways
+    kind = type if is_a(function, type) else type(function)
+    return [handles_instances.get(kind) or handles_instances.get(object)]  # type: ignore[list-item]
 
 
 def _handle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -124,19 +122,25 @@ def _foreign(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
         _account(trace, function, args, kwargs, reason)
     if type(function) is Method:
         return Call(kwargs, args[1:], getattr(args[0], function.name))
-    return Call({}, (*args, function.name), getattr) if type(function) is Attribute else Call(kwargs, args, function)
+    return Call(kwargs, args, operator.attrgetter(function.name) if type(function) is Attribute else function)
 
 
 def _account(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> None:
     """Notes a foreign call that does array work, as a library call or as a fallback."""
     acts_on_first = type(function) in (Method, Attribute) or function is operator.setitem
     module = _module_of(type(args[0]) if acts_on_first and args else function)
+    operands = args[:1] if acts_on_first else (*args, *kwargs.values())
     if module.startswith(_LIBRARY_MODULES) or id(function) in _LIBRARY_FUNCTIONS or _is_method(function, "dot"):
         trace.library_calls.append(name_of(function))
-    elif id(function) in _DO_NO_ARRAY_WORK or type(function) is Attribute or _is_method(function, "tolist"):
-        return
-    elif module.startswith("numpy") or _holds_arrays(args[:1] if acts_on_first else (*args, *kwargs.values())):
+    elif not _only_passes_arrays_on(function) and (module.startswith("numpy") or _holds_arrays(operands)):
         trace.fall_back(name_of(function), reason or "it does not compile")
+
+
+def _only_passes_arrays_on(function: Any) -> bool:
+    """Printing or storing an array is an effect, but no work that a kernel could have done."""
+    if is_a(function, type) and issubclass(function, BaseException):
+        return True
+    return id(function) in _DO_NO_ARRAY_WORK or type(function) is Attribute or _is_method(function, "tolist")
 
 
 def _is_method(function: Any, name: str) -> bool:

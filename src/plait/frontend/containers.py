@@ -31,7 +31,7 @@ def _len(container: Any, /) -> Any:
     container = container.mapping if type(container) is DictView else container
     if type(container) in (list, dict, set) and not current().heap.is_local(container):
         return current().heap.ask(len, container)
-    require(type(container) in (list, dict, set, frozenset, str, bytes, range) or is_tuple(container), "")
+    require(type(container) in (list, dict, set, frozenset, str, bytes, range) or is_tuple(container))
     return len(container)
 
 
@@ -44,7 +44,7 @@ def _truth(value: Any = False, /) -> bool:
 
 @handles(operator.getitem)
 def _getitem(container: Any, key: Any, /) -> Any:
-    require(type(container) in (list, dict) or is_tuple(container), "")
+    require(type(container) in (list, dict) or is_tuple(container))
     key = _key(key)
     if type(key) is slice and type(container) is not dict:
         return _adopt((contents(container) if type(container) is list else container)[key])
@@ -55,14 +55,14 @@ def _getitem(container: Any, key: Any, /) -> Any:
 
 @handles(operator.setitem)
 def _setitem(container: Any, key: Any, value: Any, /) -> None:
-    require(_is_local(container, list, dict) and type(key) is not slice, "")
+    require(_is_local(container, list, dict) and type(key) is not slice)
     key = _key(key)
     container[key] = value
 
 
 @handles(operator.delitem)
 def _delitem(container: Any, key: Any, /) -> None:
-    require(_is_local(container, list, dict), "")
+    require(_is_local(container, list, dict))
     del container[_key(key)]
 
 
@@ -72,7 +72,7 @@ def _contains(container: Any, item: Any, /) -> Any:
         container = container.mapping
     if type(container) in (tuple, list):
         return snapshot(item) in snapshot(container)
-    require(type(container) in (dict, set), "")
+    require(type(container) in (dict, set))
     if current().heap.is_local(container):
         return _key(item) in container
     return current().heap.ask(operator.contains, container, _key(item))
@@ -81,7 +81,7 @@ def _contains(container: Any, item: Any, /) -> Any:
 def _compare(comparison: Any, a: Any, b: Any, /) -> Any:
     if comparison in (operator.eq, operator.ne) and all(_compares_by_identity(type(x)) for x in (a, b)):
         return invoke(operator.is_, a, b) == (comparison is operator.eq)
-    require(type(a) in (tuple, list) and type(b) in (tuple, list), "")
+    require(type(a) in (tuple, list) and type(b) in (tuple, list))
     return comparison(snapshot(a), snapshot(b))
 
 
@@ -94,13 +94,13 @@ for _comparison in COMPARISONS:
 
 
 def _sequence(value: Any) -> Any:
-    require(type(value) in (tuple, list), "")
+    require(type(value) in (tuple, list))
     return contents(value) if type(value) is list else value
 
 
 @handles(operator.add)
 def _join(a: Any, b: Any, /) -> Any:
-    require(type(a) is type(b), "")
+    require(type(a) is type(b))
     return _adopt(_sequence(a) + _sequence(b))
 
 
@@ -108,7 +108,7 @@ def _join(a: Any, b: Any, /) -> Any:
 def _join_in_place(a: Any, b: Any, /) -> Any:
     if type(a) is tuple:
         return _join(a, b)
-    require(type(b) in (tuple, list), "")
+    require(type(b) in (tuple, list))
     _extend(a, b)
     return a
 
@@ -116,7 +116,7 @@ def _join_in_place(a: Any, b: Any, /) -> Any:
 @handles(operator.mul)
 def _repeat(a: Any, b: Any, /) -> Any:
     items, count = (b, a) if is_number(a) else (a, b)
-    require(type(items) in (tuple, list), "")
+    require(type(items) in (tuple, list))
     count = frozen(count)
     return _adopt(_sequence(items) * count)
 
@@ -135,56 +135,56 @@ def _dict(source: Any = (), /, **items: Any) -> Any:
 
 @handles(set)
 def _set(source: Any = (), /) -> Any:
-    require(type(source) in (tuple, list, set, range, str), "")
+    require(type(source) in (tuple, list, set, range, str))
     return _adopt(set(frozen(source)))
 
 
 @handles("append")
 def _append(items: Any, /, *args: Any) -> None:
-    require(_is_local(items, list), "")
+    require(_is_local(items, list))
     items.append(*args)
 
 
 @handles("extend")
 def _extend(items: Any, /, *args: Any) -> None:
-    require(_is_local(items, list) and len(args) == 1, "")
+    require(_is_local(items, list) and len(args) == 1)
     for item in list(consumed(*args)):
         invoke(invoke(getattr, items, "append"), item)  # reading the items may have let the list out
 
 
 @handles("insert")
 def _insert(items: Any, /, *args: Any) -> None:
-    require(_is_local(items, list) and len(args) == 2, "")
+    require(_is_local(items, list) and len(args) == 2)
     items.insert(frozen(args[0]), args[1])
 
 
 @handles("pop")
 def _pop(container: Any, /, *args: Any) -> Any:
-    require(_is_local(container, list, dict), "")
+    require(_is_local(container, list, dict))
     return container.pop(*map(_key, args[:1]), *args[1:])
 
 
 @handles("add")
 def _add(members: Any, /, *args: Any) -> None:
-    require(_is_local(members, set), "")
+    require(_is_local(members, set))
     members.add(*map(_key, args))
 
 
 @handles("get")
 def _get(mapping: Any, /, *args: Any) -> Any:
-    require(type(mapping) is dict and len(args) in (1, 2), "")
+    require(type(mapping) is dict and len(args) in (1, 2))
     return _getitem(mapping, args[0]) if _contains(mapping, args[0]) else (*args, None)[1]
 
 
 @handles("setdefault")
 def _setdefault(mapping: Any, /, *args: Any) -> Any:
-    require(_is_local(mapping, dict), "")
+    require(_is_local(mapping, dict))
     return mapping.setdefault(*map(_key, args[:1]), *args[1:])
 
 
 @handles("update")
 def _update(mapping: Any, /, *args: Any, **items: Any) -> None:
-    require(_is_local(mapping, dict) and len(args) < 2, "")
+    require(_is_local(mapping, dict) and len(args) < 2)
     pairs: Any = ()
     for source in args:
         pairs = contents(source).items() if type(source) is dict else map(_pair, list(consumed(source)))
@@ -199,5 +199,5 @@ def _pair(item: Any) -> tuple[Any, Any]:
 
 @handles("copy")
 def _copy(container: Any, /, *args: Any) -> Any:
-    require(type(container) in (list, dict, set) and not args, "")
+    require(type(container) in (list, dict, set) and not args)
     return _adopt(contents(container).copy())

@@ -25,7 +25,7 @@ def is_traceable(function: Any) -> bool:
 
 @handles_instances(FunctionType)
 def _call_function(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    require(is_traceable(function), "")
+    require(is_traceable(function))
     trace = current()
     code, literals, catches = instrument(function.__code__)
     if catches:

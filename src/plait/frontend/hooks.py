@@ -76,8 +76,8 @@ def enter(*made: Any) -> None:
 def loop_edge() -> None:
     trace = current()
     _mind_the_cost(trace)
+    trace.was_split |= len(trace.graph.nodes) > PIECE or len(trace.launches) > 2
     if len(trace.graph.nodes) > PIECE:
-        trace.was_split = True
         trace.get_values()
 
 
@@ -181,7 +181,7 @@ def build_set(*items: Any) -> Any:
 def mapping(value: Any) -> Any:
     """What `**value` may read without a hook."""
     try:
-        require(type(value) is dict, "")
+        require(type(value) is dict)
         return contents(value)
     except Declined:
         pass

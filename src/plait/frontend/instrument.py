@@ -30,7 +30,7 @@ _HARMLESS = frozenset(
     POP_ITER JUMP_FORWARD JUMP_BACKWARD_NO_INTERRUPT RETURN_VALUE RETURN_CONST RETURN_GENERATOR YIELD_VALUE POP_EXCEPT
     RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE IMPORT_FROM""".split()  # noqa: SIM905
 )
-_READS_ITS_FRAME = frozenset({"locals", "vars", "eval", "exec", "_getframe", "currentframe", "breakpoint"})
+_READS_ITS_FRAME = frozenset({"eval", "exec", "_getframe", "currentframe", "breakpoint"})
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 _BINARY = {

@@ -15,7 +15,8 @@ from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, StandIn, current, require
-from plait.tracing.heap import LONGEST_GUARDED, is_tuple
+from plait.tracing.heap import LONGEST_GUARDED, drive, is_tuple
+from plait.tracing.scalar import is_number
 
 
 class Cursor(StandIn):
@@ -43,8 +44,8 @@ class Cursor(StandIn):
 
     def reveal(self) -> Any:
         if self._real is None:
-            heap = current().heap
-            self._real = heap.drive(self._steps) if self._started else self._maker(*heap.reveal(self._sources))
+            trace = current()
+            self._real = drive(trace, self._steps) if self._started else self._maker(*trace.heap.reveal(self._sources))
         return self._real
 
 
@@ -83,7 +84,7 @@ def _known_iterator(value: Any) -> Iterator[Any]:
         return Cursor(_keys(value), iter, value)
     if kind is DictView:
         return Cursor(_dict_items(value, _keys(value.mapping)), iter, value)
-    require(kind in (LazyArray, np.ndarray) and value.ndim and not current().eager, "")
+    require(kind in (LazyArray, np.ndarray) and value.ndim and not current().eager)
     return Cursor((invoke(operator.getitem, value, at) for at in range(frozen(invoke(len, value)))), iter, value)
 
 
@@ -109,12 +110,12 @@ def _dict_items(view: DictView, keys: Iterator[Any]) -> Iterator[Any]:
 def consumed(value: Any) -> Iterator[Any]:
     """For a builtin that reads all of `value`. One that is long, or foreign, is better read by the real builtin."""
     long = type(value) is list and len(value) > LONGEST_GUARDED and not current().heap.is_local(value)
-    require(not long, "")
+    require(not long)
     return _known_iterator(value)
 
 
 def _dict_view(name: str, mapping: Any, /, *args: Any) -> DictView:
-    require(type(mapping) is dict and not args, "")
+    require(type(mapping) is dict and not args)
     return DictView(mapping, name)
 
 
@@ -124,14 +125,23 @@ for _name in ("items", "keys", "values"):
 
 @handles(iter)
 def _iter(value: Any, /, *sentinel: Any) -> Any:
-    require(not sentinel, "")
+    require(not sentinel)
     return _known_iterator(value)
 
 
 @handles(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    require(type(iterator) is Cursor or current().heap.is_local(iterator), "")
+    require(type(iterator) is Cursor or current().heap.is_local(iterator))
     return next(iterator, *default)
+
+
+def _resume(name: str, generator: Any, /, *args: Any) -> Any:
+    require(type(generator) is types.GeneratorType and current().heap.is_local(generator))
+    return getattr(generator, name)(*args)
+
+
+for _name in ("send", "close"):
+    handles(_name)(functools.partial(_resume, _name))
 
 
 @handles(zip)
@@ -156,7 +166,7 @@ def _map(function: Any, /, *iterables: Any) -> Cursor:
 
 @handles(reversed)
 def _reversed(sequence: Any, /) -> Cursor:
-    require(type(sequence) in (tuple, list, range, str), "")
+    require(type(sequence) in (tuple, list, range, str))
     places = reversed(range(invoke(len, sequence)))
     return Cursor((invoke(operator.getitem, sequence, at) for at in places), reversed, sequence)
 
@@ -173,8 +183,8 @@ def _list(iterable: Any = (), /) -> Any:
 
 @handles(sorted)
 def _sorted(iterable: Any, /, *, reverse: Any = False) -> Any:
-    require(type(iterable) in (tuple, list, set, dict), "")
-    return current().heap.adopt(sorted(snapshot(iterable), reverse=frozen(reverse)))
+    require(type(iterable) in (tuple, list, set, dict))
+    return current().heap.adopt(sorted(snapshot(tuple(consumed(iterable))), reverse=frozen(reverse)))
 
 
 def _folded(iterable: Any) -> Iterator[Any]:
@@ -184,10 +194,14 @@ def _folded(iterable: Any) -> Iterator[Any]:
 
 @handles(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    items = list(_folded(iterable))
-    if type(start) in (str, bytes) or any(invoke(type, item) is float for item in items):
-        return invoke(real_sum, start, *items)  # from Python 3.12 it compensates for rounding
-    return functools.reduce(functools.partial(invoke, operator.add), items, start)
+    require(type(start) not in (str, bytes))
+    items, numbers = _folded(iterable), [start]
+    for item in items:  # from Python 3.12, the sum of the leading numbers is compensated for rounding
+        if not (is_number(item) and is_number(start)):
+            total = invoke(operator.add, invoke(real_sum, *numbers) if numbers[1:] else start, item)
+            return functools.reduce(functools.partial(invoke, operator.add), items, total)
+        numbers.append(item)
+    return invoke(real_sum, *numbers) if numbers[1:] else start
 
 
 @handles(math.prod)
@@ -206,7 +220,7 @@ def _all(iterable: Any, /) -> bool:
 
 
 def _extreme(function: Any, /, *args: Any) -> Any:
-    require(len(args) == 1, "")
+    require(len(args) == 1)
     items = list(_folded(args[0]))
     return function(items) if len(items) < 2 else invoke(function, *items)
 

@@ -14,6 +14,7 @@ from plait.frontend import replay
 from plait.frontend.replay import MISS
 from plait.runtime import counters
 from plait.runtime.settings import settings
+from plait.tracing.error_mode import is_quiet
 
 if TYPE_CHECKING:
     from plait.tracing.trace import Trace
@@ -116,7 +117,7 @@ class Jitted(Generic[P, R]):
         for part in name.split("."):
             found = getattr(found, part, None)
         # cloudpickle sends the functions of `__main__` by value, since the receiver has another `__main__`.
-        by_value = self.__module__ == "__main__" and sys._getframe(1).f_globals["__name__"].endswith("cloudpickle")
+        by_value = self.__module__ == "__main__" and "cloudpickle" in sys._getframe(1).f_code.co_filename
         return name if found is self and not by_value else (Jitted, (self.__wrapped__, self.strict))
 
     def __repr__(self) -> str:
@@ -127,7 +128,8 @@ class Jitted(Generic[P, R]):
         if signature in self._plain or settings().disable:
             return MISS
         forced = self.strict or settings().force
-        if not forced and (len(self._plain) >= MOST_VERDICTS or self._novel_traces >= MOST_NOVEL_TRACES):
+        given_up = len(self._plain) >= MOST_VERDICTS or self._novel_traces >= MOST_NOVEL_TRACES
+        if not forced and (given_up or not is_quiet()):
             return MISS
 
         # These bring in the compiler, which `import plait` should not wait for.

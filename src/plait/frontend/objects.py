@@ -8,6 +8,7 @@ import enum
 import functools
 import inspect
 import operator
+import sys
 import types
 import weakref
 from typing import Any
@@ -21,7 +22,7 @@ from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
 from plait.tracing.array import LazyArray
 from plait.tracing.context import StandIn, current, is_a, kind_of, require
-from plait.tracing.heap import is_atom, is_tuple, make_tuple
+from plait.tracing.heap import is_atom, is_named_tuple, is_tuple
 from plait.tracing.journal import leaves
 from plait.tracing.program import Known
 from plait.tracing.scalar import compute, is_number
@@ -37,21 +38,39 @@ _ORDINARY = (object, tuple, list, dict, set, types.SimpleNamespace, types.Functi
 _ORDINARY_CHECKS: Any = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
+class Flags(StandIn):
+    """`array.flags`."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @property
+    def kind(self) -> type:
+        return type(np.empty(0).flags)
+
+    def read(self, name: str) -> Call:
+        require(name in ("c_contiguous", "f_contiguous"))
+        return resolve(Attribute(f"flags.{name}"), (self.array,), {})
+
+    def reveal(self) -> Any:
+        return current().heap.reveal(self.array).flags
+
+
 @handles(getattr)
 def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
-    require(type(name) is str and len(default) < 2, "")
+    require(type(name) is str and len(default) < 2)
     value = _look_up(owner, name)
-    require(value is not _MISSING or default, "")
+    require(type(value) is not Call if default else value is not _MISSING)
     return default[0] if value is _MISSING else value
 
 
 @handles(hasattr)
 def _hasattr(owner: Any, name: Any, /) -> bool:
-    require(type(name) is str, "")
+    require(type(name) is str)
     if type(owner) in (LazyArray, np.ndarray):
         return hasattr(kind_of(owner), name)
     value = _look_up(owner, name)
-    require(type(value) is not Call, "")
+    require(type(value) is not Call)
     return value is not _MISSING
 
 
@@ -68,7 +87,11 @@ def _look_up(owner: Any, name: str) -> Any:
         return _of_super(owner, name)
     if kind is np.ndarray or type(owner) is LazyArray or is_number(owner):
         return _of_array_or_number(owner, kind, name)
-    require(not is_a(owner, StandIn), "")
+    if type(owner) is Flags:
+        return owner.read(name)
+    require(not is_a(owner, StandIn))
+    if kind is types.GeneratorType and name in ("send", "close"):
+        return types.MethodType(Method(name), owner)
     if kind in (str, bytes, range, slice, frozenset, np.finfo, np.iinfo) or issubclass(kind, np.dtype):
         if type(getattr(kind, name, None)) in _BUILTIN_METHODS:
             return types.MethodType(Method(name), owner)
@@ -83,17 +106,19 @@ def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
     if type(found) in _BUILTIN_METHODS:
         return types.MethodType(Method(name), owner)
     if not is_number(owner):
+        if name == "flags":
+            return Flags(owner)
         return resolve(Attribute(name), (owner,), {})
     if name in ("dtype", "shape", "ndim", "size", "itemsize"):
         return getattr(kind(), name)
-    require(name in ("real", "imag"), "")
+    require(name in ("real", "imag"))
     return compute(Attribute(name), owner)
 
 
 def _of_module(module: types.ModuleType, name: str) -> Any:
     trace = current()
     if module.__name__.partition(".")[0] not in ("numpy", "math"):
-        require(name in vars(module), "")
+        require(name in vars(module))
         return trace.heap.read_attribute(Known(module), name)
     require(hasattr(module, name) and name in vars(module), "")  # NumPy imports its subpackages on first use
     known = trace.program.let(getattr(module, name), "{}[{}]", vars(module), name)
@@ -108,44 +133,44 @@ def _is_inert(found: Any) -> bool:
 
 def _of_class(kind: type, name: str) -> Any:
     meta = type(kind)
-    require(meta.__getattribute__ is type.__getattribute__, "")
+    require(meta.__getattribute__ is type.__getattribute__)
     found = inspect.getattr_static(kind, name, _MISSING)
     is_member = isinstance(kind, enum.EnumType) and name in kind.__members__
     is_name = name in ("__name__", "__qualname__") and inspect.getattr_static(meta, name) is vars(type)[name]
-    require(is_member or is_name or (found is not _MISSING and _is_inert(found)), "")
+    require(is_member or is_name or (found is not _MISSING and _is_inert(found)))
     return current().heap.read_attribute(Known(kind), name)
 
 
 def _of_super(proxy: Any, name: str) -> Any:
     bases = proxy.__self_class__.__mro__
     base = next((base for base in bases[bases.index(proxy.__thisclass__) + 1 :] if name in vars(base)), None)
-    require(base and type(vars(base)[name]) in (types.FunctionType, *_BUILTIN_METHODS), "")
-    require(proxy.__self__ is not proxy.__self_class__, "")
+    require(base and type(vars(base)[name]) in (types.FunctionType, *_BUILTIN_METHODS))
+    require(proxy.__self__ is not proxy.__self_class__)
     return types.MethodType(current().heap.read_attribute(Known(base), name), proxy.__self__)
 
 
 def _of_instance(owner: Any, kind: Any, name: str) -> Any:
     heap = current().heap
-    require(any(kind.__getattribute__ is base.__getattribute__ for base in _ORDINARY), "")
+    require(any(kind.__getattribute__ is base.__getattribute__ for base in _ORDINARY))
     found = inspect.getattr_static(owner, name, _MISSING)
     of_class = any(name in vars(base) and vars(base)[name] is found for base in kind.__mro__)
     is_ours = heap.is_local(owner) or is_tuple(owner)
     if found is _MISSING:
-        require(not hasattr(kind, "__getattr__"), "")
+        require(not hasattr(kind, "__getattr__"))
         heap.ask(hasattr, kind if is_ours else owner, name)
         return _MISSING
-    if of_class and type(found) is property:
+    if of_class and type(found) is property and not hasattr(kind, "__getattr__"):
         descriptor = heap.read_attribute(Known(kind), name)
         return resolve(heap.read_attribute(heap.source_of(descriptor), "fget"), (owner,), {})
     if of_class and type(found) in _BUILTIN_METHODS:
         return types.MethodType(Method(name), owner)
-    require(_is_inert(found) or not of_class, "")
+    require(_is_inert(found) or not of_class)
     if type(found) is types.MemberDescriptorType:
-        require(not hasattr(kind, "__getattr__") and hasattr(owner, name), "")
+        require(not hasattr(kind, "__getattr__") and hasattr(owner, name))
     if not is_ours:
         return heap.read_attribute(heap.source_of(owner), name)
     if not of_class or type(found) in (types.MemberDescriptorType, _TUPLE_FIELD):
-        require(kind is not types.FunctionType, "")
+        require(kind is not types.FunctionType)
         return getattr(owner, name)
     value = heap.read_attribute(Known(kind), name)
     return types.MethodType(value, owner) if type(found) in (types.FunctionType, Jitted) else value
@@ -154,15 +179,15 @@ def _of_instance(owner: Any, kind: Any, name: str) -> Any:
 @handles(setattr)
 def _setattr(owner: Any, name: Any, value: Any, /) -> Any:
     kind: Any = type(owner)
-    require(kind.__setattr__ is object.__setattr__, "")
+    require(kind.__setattr__ is object.__setattr__)
     return _store_attribute(owner, name, value)
 
 
 @handles(object.__setattr__)
 def _store_attribute(owner: Any, name: Any, value: Any, /) -> None:
-    require(current().heap.is_local(owner) and is_plain_class(type(owner)) and type(name) is str, "")
+    require(current().heap.is_local(owner) and is_plain_class(type(owner)) and type(name) is str)
     found = inspect.getattr_static(type(owner), name, None)
-    require(type(found) is types.MemberDescriptorType or not hasattr(type(found), "__set__"), "")
+    require(type(found) is types.MemberDescriptorType or not hasattr(type(found), "__set__"))
     object.__setattr__(owner, name, value)
 
 
@@ -174,9 +199,9 @@ def is_plain_class(kind: Any) -> bool:
 
 @handles_instances(type)
 def _instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if issubclass(kind, tuple) and is_tuple(make_tuple(kind)) and "_fields" in vars(kind):
+    if "_fields" in vars(kind) and issubclass(kind, tuple) and is_named_tuple(kind):
         return kind(*args, **kwargs)
-    require(is_plain_class(kind) and is_traceable(kind.__init__), "")
+    require(is_plain_class(kind) and is_traceable(kind.__init__))
     instance = current().heap.adopt(object.__new__(kind))
     if invoke(_of_class(kind, "__init__"), instance, *args, **kwargs) is not None:
         raise TypeError("__init__() should return None")
@@ -185,13 +210,13 @@ def _instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 @handles(object.__init__)
 def _initialize(instance: Any, /, *args: Any) -> None:
-    require(not args, "")
+    require(not args)
 
 
 @handles_instances(object)
 def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     kind = type(instance)
-    require(is_traceable(inspect.getattr_static(kind, "__call__", None)), "")
+    require(is_traceable(inspect.getattr_static(kind, "__call__", None)))
     return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
 
 
@@ -208,7 +233,7 @@ def _call_jitted(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 @handles(type)
 def _type(*args: Any) -> type:
-    require(len(args) == 1, "")
+    require(len(args) == 1)
     return kind_of(args[0])
 
 
@@ -217,15 +242,15 @@ def _classes(wanted: Any) -> Any:
     wanted = frozen(wanted)
     for part in leaves(wanted):
         for kind in part.__args__ if type(part) is types.UnionType else (part,):
-            require(type(kind).__instancecheck__ in _ORDINARY_CHECKS, "")
+            require(type(kind).__instancecheck__ in _ORDINARY_CHECKS)
     return wanted
 
 
 @handles(isinstance)
 def _isinstance(value: Any, wanted: Any, /) -> bool:
     kind = kind_of(value)
-    require(is_a(value, (StandIn, type)) or not any("__class__" in vars(base) for base in kind.__mro__[:-1]), "")
-    require(kind not in (weakref.ProxyType, weakref.CallableProxyType), "")
+    require(is_a(value, (StandIn, type)) or not any("__class__" in vars(base) for base in kind.__mro__[:-1]))
+    require(kind not in (weakref.ProxyType, weakref.CallableProxyType))
     return issubclass(kind, _classes(wanted))
 
 
@@ -241,8 +266,14 @@ def _callable(value: Any, /) -> bool:
 
 @handles(super)
 def _super(*args: Any) -> Call:
-    require(not any(is_a(x, StandIn) for x in args), "")
+    require(not any(is_a(x, StandIn) for x in args))
     return Call({}, args, super)
+
+
+@handles(locals, vars)
+def _locals(*args: Any) -> Call:
+    require(not args)
+    return Call({}, (), lambda: {k: hooks.escape("it reads locals()", v) for k, v in sys._getframe(1).f_locals.items()})
 
 
 handles(operator.is_)(hooks.identical)

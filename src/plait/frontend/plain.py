@@ -54,7 +54,10 @@ def is_arithmetic(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return function.name in _NUMBER_METHODS and all(map(is_atom, args[1:]))
     if function is operator.eq or function is operator.ne:
         return is_number(args[-1]) or args[-1] is None or type(args[-1]) is str
-    fits = function.nin == len(args) if type(function) is np.ufunc else id(function) in _OF_NUMBERS
+    if type(function) is np.ufunc:  # one from `np.frompyfunc` has only an object loop, and may have effects
+        fits = function.nin == len(args) and any("O" not in loop for loop in function.types)
+    else:
+        fits = id(function) in _OF_NUMBERS
     return fits and all(map(is_number, args))
 
 
@@ -72,17 +75,17 @@ def evaluate(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     """Numbers stay run-time values if the function takes only numbers. Otherwise they become constants."""
     if id(function) in _OF_NUMBERS and not kwargs and all(is_number(x) or is_lazy_number(x) for x in args):
         return compute(function, *(x.element() if is_lazy_number(x) else x for x in args))
-    require(id(function) not in _IN_PLACE or type(args[0]) not in (list, dict, set), "")
-    require(not (function is operator.getitem and is_a(args[0], type)), "")
+    require(id(function) not in _IN_PLACE or type(args[0]) not in (list, dict, set))
+    require(not (function is operator.getitem and is_a(args[0], type)))
     result = function(*frozen(args), **frozen_keywords(kwargs))
-    return _adopted(result)
+    # The function saw copies, so a mutable result must be new and hold nothing mutable.
+    is_new = type(result) in (list, set) and (type(function) is Method or function in _OPERATORS)
+    require(_is_constant(tuple(result) if is_new else result))
+    return current().heap.adopt(result) if is_new else result
 
 
-def _adopted(value: Any) -> Any:
-    if type(value) in (tuple, list, dict):
-        for item in value.values() if type(value) is dict else value:
-            _adopted(item)
-    return current().heap.adopt(value) if type(value) in (list, dict, set) else value
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if type(value) is tuple else is_atom(value)
 
 
 def snapshot(value: Any, *, freeze: bool = False, hashable: bool = False) -> Any:
@@ -102,7 +105,7 @@ def snapshot(value: Any, *, freeze: bool = False, hashable: bool = False) -> Any
         return make_tuple(kind, *map(copy, items_of(value)))
     if kind is slice:
         return slice(*map(copy, (value.start, value.stop, value.step)))
-    require(kind in (list, dict, set) and not hashable, "")
+    require(kind in (list, dict, set) and not hashable)
     held = contents(value)
     return {key: copy(item) for key, item in held.items()} if kind is dict else kind(map(copy, held))
 
@@ -121,7 +124,7 @@ def contents(container: Any) -> Any:
     heap = current().heap
     if heap.is_local(container):
         return container
-    require(len(container) <= LONGEST_GUARDED, "")
+    require(len(container) <= LONGEST_GUARDED)
     if type(container) is list:
         return [heap.read_item(container, at) for at in range(heap.ask(len, container))]
     keys = keys_of(container)
@@ -131,6 +134,6 @@ def contents(container: Any) -> Any:
 def keys_of(outside: Any) -> tuple[Any, ...]:
     """The keys of an outside dict or set, in order, guarded."""
     trace = current()
-    require(len(outside) <= LONGEST_GUARDED and all(map(is_atom, outside)), "")
+    require(len(outside) <= LONGEST_GUARDED and all(map(is_atom, outside)))
     keys = trace.program.let(tuple(outside), "tuple({})", trace.heap.source_of(outside))
     return frozen(trace.heap.admit(keys))  # type: ignore[no-any-return]

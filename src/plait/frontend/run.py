@@ -59,8 +59,8 @@ def _start(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _finish(trace: Trace, result: Any) -> Any:
-    if not (trace.forced or trace.ledger.saved):
-        trace.stop_recording("it does no array work that compiles")
+    if not (trace.forced or trace.ledger.replay_pays):
+        trace.stop_recording("it does too little array work")
     trace.commit()
     if trace.program.recording:
         trace.program.finish(_rebuild(trace, result, {}))

@@ -65,7 +65,7 @@ def _nested(value: Any, dtype: DType) -> Node:
 
 def as_operand(value: Any) -> Operand:
     if isinstance(value, Expr):
-        return Scalar(None, value)
+        return Scalar.of(value)
     return value if kind_of(value) in (int, float) else as_array(value)
 
 

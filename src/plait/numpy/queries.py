@@ -10,6 +10,7 @@ from plait.ir.sizes import Shape, Size
 from plait.numpy.operands import as_array, as_axis
 from plait.tracing.array import LazyArray
 from plait.tracing.context import kind_of, require
+from plait.tracing.layout import c_order
 from plait.tracing.scalar import Scalar
 from plait.tracing.table import Attribute, implements
 
@@ -36,6 +37,8 @@ def length(a: LazyArray, /) -> Size:
 
 
 implements(Attribute("dtype"))(lambda a: a.dtype)
+implements(Attribute("flags.c_contiguous"))(lambda a: a.is_dense(c_order(a.ndim)))
+implements(Attribute("flags.f_contiguous"))(lambda a: a.is_dense(c_order(a.ndim)[::-1]))
 implements(Attribute("itemsize"))(lambda a: a.dtype.itemsize)
 implements(Attribute("nbytes"))(lambda a: a.size * a.dtype.itemsize)
 

@@ -10,7 +10,7 @@ import numpy as np
 from plait import compiler
 from plait.ir import ops
 from plait.ir.graph import Node
-from plait.ir.primitives import BOOL, DTYPES, INT64, DType
+from plait.ir.primitives import BOOL, INT64, DType
 from plait.numpy.operands import (
     Operand,
     as_array,
@@ -23,7 +23,7 @@ from plait.numpy.operands import (
     result_order,
 )
 from plait.tracing.array import LazyArray
-from plait.tracing.context import kind_of, require
+from plait.tracing.context import Declined, kind_of, require
 from plait.tracing.layout import Order, c_order, inverse
 from plait.tracing.table import implements
 
@@ -59,7 +59,8 @@ def apply(
 def elementwise(op: str, *nodes: Node) -> Node:
     """`op` on nodes that already have the dtypes of one of its loops."""
     dtypes = [node.dtype for node in nodes]
-    require(op == "select" or compiler.supports(op, dtypes), f"{op} does not compile for {dtypes[0]}")
+    if op != "select" and not compiler.supports(op, dtypes):
+        raise Declined(f"{op} does not compile for {dtypes[0]}")
     return ops.insert_common(graph(), op, *nodes, dtypes=dtypes)
 
 
@@ -74,9 +75,8 @@ def _loop(ufunc: np.ufunc, operands: list[Operand], out: DType | None, dtype: An
             given = [INT64 if kind is int else kind for kind in given]
     signature: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (as_dtype(dtype),)}
     *loop, result = ufunc.resolve_dtypes((*given, out), casting=casting, **signature)
-    require(DTYPES.issuperset([*loop, result]), f"{ufunc.__name__} does not compile for {result}")
     as_dtype(result)
-    return tuple(np.dtype(kind.str) for kind in loop)
+    return tuple(as_dtype(kind.str) for kind in loop)
 
 
 def _fits(number: Any, dtype: DType) -> bool:

@@ -15,7 +15,7 @@ from plait.ir.primitives import DType
 from plait.ir.sizes import Atom, Expr, Shape, Size, positions
 from plait.tracing import layout
 from plait.tracing.context import current, require
-from plait.tracing.extents import estimate, extent
+from plait.tracing.extents import extent
 from plait.tracing.journal import Pending, leaves, map_leaves
 from plait.tracing.layout import Order, c_order, inverse, permute
 from plait.tracing.program import Known, slots
@@ -248,9 +248,6 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         self._known = self.known if launched else Known(self.ticket.value)
         self.ticket.value, self.settled, self.origin = self._known.value, True, None
         del self.storage
-
-    def elements(self) -> int:
-        return estimate(self.size)
 
 
 def _refit(node: Node, shape: Shape) -> Node:

@@ -33,7 +33,7 @@ class ValuesNeeded(Exception):
     """A rule depends on data. Pending work runs, and then the rule starts again."""
 
 
-def require(condition: object, reason: str) -> None:
+def require(condition: object, reason: str = "") -> None:
     if not condition:
         raise Declined(reason)
 

@@ -5,31 +5,50 @@ The unit is one element of one NumPy operation: about the half nanosecond that f
 
 from dataclasses import dataclass
 
+from plait.ir.graph import Node
+from plait.ir.sizes import Shape, product
+from plait.tracing.extents import estimate
+
 HOOK = 6_000  # one instrumented instruction
-OPERATION = 150_000  # recording one array operation
+OPERATION = 120_000  # recording one array operation
 LAUNCH = 300_000  # finding a graph's machine code
+SMALL_COPY = 4_096  # elements that cost no more to copy than a few NumPy calls do to start
 
 # How far a call may fall behind NumPy before tracing stops. A replay repays much, and a retrace nothing.
 PATIENCE_FOR_REPLAY = 2_000 * OPERATION
 PATIENCE_FOR_RETRACE = 200 * OPERATION
+SPARE_LAUNCHES = 8
 
 
 @dataclass
 class Ledger:
     spent: int = 0
     saved: int = 0  # by kernels that have run, or are pending
-    pending_operations: int = 0
+    launches: int = 0
+    array_operations: int = 0  # those on more than scalars
+    pending_operations: int = 0  # since the last commit
     pending_elements: int = 0
+    unlaunched_elements: int = 0  # since the last launch
 
-    def record(self, elements: int) -> None:
+    def record(self, nodes: list[Node]) -> None:
+        """Counts one operation, which added `nodes` to the graph."""
+        shapes = [shape for node in nodes for shape in _visited(node)]
+        elements = max((estimate(product(shape)) for shape in set(shapes)), default=0)
         self.spent += OPERATION
         self.saved += elements
+        self.array_operations += any(shapes)
         self.pending_operations += 1
         self.pending_elements += elements
+        self.unlaunched_elements += elements
+
+    def launch(self) -> None:
+        self.spent += LAUNCH
+        self.launches += 1
+        self.unlaunched_elements = 0
 
     def commit(self, *, launched: bool) -> None:
         self.saved -= 0 if launched else self.pending_elements
-        self.pending_operations = self.pending_elements = 0
+        self.pending_operations = self.pending_elements = self.unlaunched_elements = 0
 
     @property
     def pending_pays(self) -> bool:
@@ -38,7 +57,24 @@ class Ledger:
 
     @property
     def pays(self) -> bool:
+        """Whether the whole call would."""
         return self.saved > self.spent
 
+    @property
+    def replay_pays(self) -> bool:
+        """A launch costs about as much as one NumPy call on a small array, and much more than one on scalars."""
+        return self.launches < self.array_operations or self.pays
+
     def exhausted(self, *, replayable: bool) -> bool:
+        if self.launches > self.array_operations + SPARE_LAUNCHES and not self.pays:
+            return True
         return self.spent - self.saved > (PATIENCE_FOR_REPLAY if replayable else PATIENCE_FOR_RETRACE)
+
+
+def _visited(node: Node) -> list[Shape]:
+    """The shapes that NumPy would loop over for this instruction."""
+    if node.op in ("update", "scatter"):
+        return [node.inputs[1].shape]
+    if node.op in ("view", "gather"):
+        return [node.shape]
+    return [] if node.op == "parameter" else [node.shape, *(given.shape for given in node.inputs[:1])]

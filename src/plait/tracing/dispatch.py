@@ -11,7 +11,7 @@ from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Overlap, ValuesNeeded, require
 from plait.tracing.error_mode import is_quiet
 from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple
-from plait.tracing.journal import leaves, map_leaves
+from plait.tracing.journal import map_leaves
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.table import rule_for
@@ -60,8 +60,7 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
         trace.in_rule = False
     if added := graph.nodes[before:]:
         trace.segment.may_fail |= any(node.op in ("check", "call") for node in added)
-        arrays = [x for x in leaves((args, result)) if type(x) is LazyArray]
-        trace.ledger.record(max(map(LazyArray.elements, arrays), default=0))
+        trace.ledger.record(added)
     result = map_leaves(lambda x: Scalar.of(x) if type(x) is Expr else x, result)
     trace.journal.record(function, args, kwargs, result)
     return trace.heap.adopt(result) if type(result) is list else result

@@ -112,6 +112,8 @@ def larger(a: Size, b: Size) -> Size:
 
 def extent(size: Size) -> Size:
     """`size` as a dimension. Broadcasting and layout treat 0 and 1 specially, so a symbolic dimension is at least 2."""
+    if isinstance(atom := sizes.as_atom(size), Symbol) and atom.minimum >= 2:
+        return size
     if isinstance(size, int) or (value := value_of(size)) is None or at_least(size, 2):
         return size
     current().graph.equate(size, value)

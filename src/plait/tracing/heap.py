@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plait.tracing.context import StandIn, is_a
-from plait.tracing.program import Known, slots
+from plait.tracing.context import StandIn, current, is_a
+from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.table import Method, implements
 
@@ -50,11 +50,11 @@ def is_atom(value: Any) -> bool:
 def is_tuple(value: object) -> bool:
     """Whether `value` is a tuple, or a named one that has nothing but its items."""
     kind = type(value)
-    return kind is tuple or (issubclass(kind, tuple) and _is_named_tuple(kind))
+    return kind is tuple or (issubclass(kind, tuple) and is_named_tuple(kind))
 
 
 @functools.lru_cache(256)
-def _is_named_tuple(kind: type) -> bool:
+def is_named_tuple(kind: type) -> bool:
     defined = {name for base in kind.__mro__[:-2] for name in vars(base)}
     behavior = {*vars(tuple), "__getattr__", "__bool__", "__init__"}
     harmless = {"__new__", "__repr__", "__doc__", "__getnewargs__", "__class_getitem__"}
@@ -81,8 +81,8 @@ def fields(instance: Any) -> dict[str, Any]:
 
 
 class Heap:
-    def __init__(self, trace: Trace) -> None:
-        self._trace, self._program = trace, trace.program
+    def __init__(self, program: Program) -> None:
+        self._program = program
         self._local: dict[int, Any] = {}
         self._next_sweep = 1024
         self._generators: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -180,7 +180,7 @@ class Heap:
         if entry := self._sources.get(id(value)):
             return entry[0]
         if not is_atom(value):
-            self._trace.stop_recording(f"a {type(value).__name__} of unknown origin is used")
+            current().stop_recording(f"a {type(value).__name__} of unknown origin is used")
         return Known(value)
 
     def original(self, value: Any) -> Known | None:
@@ -214,7 +214,7 @@ class Heap:
         if kind is super:
             self.reveal(value.__self__)
         elif kind is types.GeneratorType and value in self._generators:
-            return self.drive(value)
+            return drive(current(), value)
         elif self._local.pop(id(value), None) is not None:
             self._reveal_contents(value)
         return value
@@ -239,17 +239,26 @@ class Heap:
             for name, item in fields(value).items():
                 object.__setattr__(value, name, self.reveal(item))
 
-    def drive(self, steps: Any) -> Generator[Any, Any, Any]:
-        """Lets foreign code run a local iterator, at any later time."""
-        trace, sent = self._trace, None
-        while True:
-            with trace.running():
-                try:
-                    value = next(steps) if sent is None else steps.send(sent)
-                except StopIteration as stop:
-                    trace.commit()
-                    return self.reveal(stop.value)
-                finally:
-                    trace.commit()
-                value = self.reveal(value)
-            sent = yield value
+
+def drive(trace: Trace, steps: Any) -> Generator[Any, Any, Any]:
+    """Lets foreign code run a local iterator, at any later time."""
+    started = getattr(steps, "gi_suspended", False)
+    driver = _driver(trace, steps, started)
+    if started:
+        next(driver)  # so that it takes `send` too
+    return driver
+
+
+def _driver(trace: Trace, steps: Any, started: bool) -> Generator[Any, Any, Any]:
+    sent = (yield) if started else None
+    while True:
+        with trace.running():
+            try:
+                value = next(steps) if sent is None else steps.send(sent)
+            except StopIteration as stop:
+                trace.commit()
+                return trace.heap.reveal(stop.value)
+            finally:
+                trace.commit()
+            value = trace.heap.reveal(value)
+        sent = yield value

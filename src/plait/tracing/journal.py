@@ -54,6 +54,8 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     kind = type(value)
     if kind is tuple or kind is list:
         return kind([map_leaves(change, part) for part in value])
+    if issubclass(kind, tuple):  # a named one, such as `np.unique_all` gives
+        return tuple.__new__(kind, [map_leaves(change, part) for part in value])
     if kind is slice:
         return slice(*map_leaves(change, (value.start, value.stop, value.step)))
     return change(value)
@@ -109,4 +111,6 @@ def _real(value: Any) -> Any:
 @functools.lru_cache(256)
 def _caller(source: Source) -> Callable[..., Any]:
     call = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-    return FunctionType(call.replace(co_filename=source.file, co_firstlineno=source.line, co_name="<deferred>"), {})
+    return FunctionType(
+        call.replace(co_filename=source.file, co_firstlineno=source.line, co_name="<deferred>"), globals()
+    )

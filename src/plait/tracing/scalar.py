@@ -88,7 +88,7 @@ class Scalar(Pending):
         program = current().program
         known = self.known if self.kind is int else program.apply(operator.index, self.known)
         require(abs(known.value) < 2**62, "a size is too large")
-        if known.value < 0:
+        if program.expect(program.apply(operator.lt, known, 0)):
             return -current().symbols.bind(program.apply(operator.neg, known), 1)
         return current().symbols.bind(known, 0)
 
@@ -110,7 +110,7 @@ class Scalar(Pending):
             node = trace.segment.parameter(known, (), FLOAT64, "python")
         else:
             known = self.known if self.kind is int else program.apply(int, self.known)
-            require(Scalar(known).fits(dtype), f"{known.value} is out of bounds for {dtype}")
+            require(Scalar(known).fits(dtype), "an int is out of bounds for the dtype")
             if dtype == np.uint64:
                 node = trace.segment.parameter(program.apply(np.array, known, dtype), (), dtype, "contiguous")
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -24,12 +25,12 @@ class Method:
 
 @dataclass(frozen=True)
 class Attribute:
-    """Reads the attribute `name` of its argument."""
+    """Reads the attribute `name`, which may be dotted, of its argument."""
 
     name: str
 
     def __call__(self, owner: Any) -> Any:
-        return getattr(owner, self.name)
+        return operator.attrgetter(self.name)(owner)
 
 
 class Table:

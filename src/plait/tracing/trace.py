@@ -25,7 +25,7 @@ from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Overlap, ValuesNeeded, active, require
 from plait.tracing.error_mode import error_mode
-from plait.tracing.extents import Symbols
+from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
 from plait.tracing.journal import Journal, Pending
 from plait.tracing.program import Known, Program, slots
@@ -58,14 +58,14 @@ class Trace:
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
         self.in_rule = False
         self.had_effects = False
-        self.was_split = False  # whether a long loop has been cut into pieces
+        self.was_split = False  # whether a loop has been cut into pieces, which should share kernels
         self.source = Source("<unknown>", 0)
         self.error_mode = error_mode()
         self.literals: set[Any] = {-1, 0, 1}  # the numbers that are written in the traced code
         self.catching: dict[int, CodeType] = {}  # the traced code that has exception handlers
 
         self.program = Program()
-        self.heap = Heap(self)
+        self.heap = Heap(self.program)
         self.journal = Journal()
         self.ledger = cost.Ledger()
         self.symbols = Symbols(self.program)
@@ -195,7 +195,10 @@ class Trace:
         self.heap.drop_dead()
         alive = [pending for reference in self._watched if (pending := reference()) is not None]
         self._watched = list(map(weakref.ref, alive))
-        if not (self.forced or self.program.recording or self.ledger.pending_pays):
+        if not (self.forced or commit or self._copies_pay(alive)):
+            self.stop_recording("a replay would copy a large array to change a little of it")
+            self._run_in_numpy(alive)
+        elif not (self.forced or self.program.recording or self.ledger.pending_pays):
             self._run_in_numpy(alive)
         elif failure := self._launch(alive, commit):
             self.stop_recording(failure)
@@ -203,6 +206,16 @@ class Trace:
             self.fallbacks.append(Fallback(self.source, "the work before this line", failure))
         elif commit:
             self._settle(alive, launched=True)
+
+    def _copies_pay(self, alive: list[Pending]) -> bool:
+        """A launch for a value gives each changed array anew, where NumPy would have written in place."""
+        changed = [s for s in _storages(alive) if s.changed and s.held]
+        copied: Size = sum(sizes.product(storage.shape) for storage in changed)
+        if estimate(copied) <= 2 * self.ledger.unlaunched_elements:
+            return True
+        if small := estimate(copied) <= cost.SMALL_COPY:
+            self.graph.assume(cost.SMALL_COPY - copied)
+        return small
 
     def _run_in_numpy(self, alive: list[Pending]) -> None:
         self.had_effects = True
@@ -222,7 +235,7 @@ class Trace:
     def _launch(self, alive: list[Pending], commit: bool) -> str | None:
         """Computes what is alive and starts a new graph, or else changes nothing and says why."""
         graph = self.graph
-        storages = list(dict.fromkeys(array.storage for array in alive if isinstance(array, LazyArray)))
+        storages = _storages(alive)
         written = [s for s in storages if commit and s.home and s.written]
         computed = [s for s in storages if s.changed and not (commit and s.home)]
         for storage in self.homes() if written else ():  # so that the launcher compares them all for overlap
@@ -281,12 +294,16 @@ class Trace:
             return f"it could not be compiled and run: {error!r}"
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
-        self.ledger.spent += cost.LAUNCH
+        self.ledger.launch()
         self.launches.append(Launch(executable, executable.peak_bytes(*arguments) if self.explaining else 0))
         template = f"{{}}({slots(len(inputs))})"
         known = self.program.let(results, template, executable.launch, *inputs, role="launch", shared=False)
         self.program.check("{}" if results else "{} == ()", known)
         return [self.program.let(x, "{}[{}]", known, at, role="pure", shared=False) for at, x in enumerate(results)]
+
+
+def _storages(alive: list[Pending]) -> list[Storage]:
+    return list(dict.fromkeys(array.storage for array in alive if isinstance(array, LazyArray)))
 
 
 def _logical_axes(order: layout.Order) -> layout.Order:

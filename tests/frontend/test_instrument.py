@@ -1,0 +1,304 @@
+"""Each kind of instruction keeps its meaning once instrumented."""
+
+import argparse
+import collections
+import dataclasses
+import difflib
+import enum
+import fractions
+import functools
+import json.decoder
+import math
+import statistics
+import textwrap
+import types
+import typing
+
+import numpy as np
+import pytest
+from differential import agrees, agrees_on
+
+import plait
+from plait.frontend import functions
+from plait.frontend.instrument import instrument
+from plait.tracing.context import Declined
+
+REPLAYED, RETRACED = [], []
+SCALE = {"a": 2.0, "b": [1, 2]}
+Pair = collections.namedtuple("Pair", "left right", defaults=[3])
+
+
+def replayed(function):
+    REPLAYED.append(function)
+    return function
+
+
+def retraced(function):
+    RETRACED.append(function)
+    return function
+
+
+class Mode(enum.Enum):
+    FAST = 1
+    SLOW = 2
+
+
+class Typed(typing.NamedTuple):
+    data: np.ndarray
+
+    def doubled(self):
+        return self.data * 2
+
+
+@dataclasses.dataclass
+class Open:
+    data: np.ndarray
+    notes: list = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Closed:
+    data: np.ndarray
+    gain: float = 2.0
+
+    @property
+    def scaled(self):
+        return self.data * self.gain
+
+
+class Base:
+    offset = 1
+
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, x):
+        return x * self.gain + self.offset
+
+    @classmethod
+    def unit(cls):
+        return cls(1)
+
+    @staticmethod
+    def negate(x):
+        return -x
+
+
+class Derived(Base):
+    def __init__(self, gain):
+        super().__init__(gain + 1)
+
+    def __call__(self, x):
+        return super().__call__(x) * 2
+
+
+LAYER = Derived(3)
+
+
+def shifted(x, by=1.5, *more, scale=2, **named):
+    return (x + by + sum(more)) * scale + named.get("extra", 0)
+
+
+HALVED = functools.partial(shifted, scale=0.5)
+
+
+@replayed
+def calls(x, k):
+    return shifted(x), shifted(x, k, 1, 2, scale=k), shifted(*[x, k], **{"extra": x}), HALVED(x, 1)
+
+
+@replayed
+def comprehensions(x, k):
+    parts = [x * i for i in range(3) if i != 1]
+    named = {name: x + i for i, name in enumerate("ab")}
+    return parts, named, sum(p * q for p, q in zip(parts, named.values(), strict=True)), len({k, 1, *[2]})
+
+
+@replayed
+def unpacking(x, k):
+    first, *middle, last = x[:4]
+    (n,) = x.shape
+    return first, middle, last, n, (*x.shape, k), [*middle, x], {**SCALE, "a": x}["a"]
+
+
+@replayed
+def conditions(x, k):
+    chosen = (k > 1 and x) if k else None
+    return chosen, not k, 1 < k < len(x), k in (2, 3), k not in [5], "a" in SCALE, x is not None, k or 4, k != "auto"
+
+
+@replayed
+def closures(x, k):
+    total = x
+
+    def add(step):
+        nonlocal total
+        total = total + step * k
+
+    for step in reversed(range(2)):
+        add(step)
+    return total, [(lambda: x + i)() for i in (1, 2)]
+
+
+@replayed
+def generators(x, k):
+    def halves(y):
+        while True:
+            y = y / 2
+            yield y
+
+    stream = halves(x)
+    next(stream)
+    return next(stream), any(len(y) > k for y in (x, x)), list(map(np.abs, (x, -x)))
+
+
+@replayed
+def recursion(x, k, depth=3):
+    return x if depth == 0 else recursion(x + k, k, depth - 1)
+
+
+@replayed
+def instances(x, k):
+    made = Open(x + 1)
+    made.data = made.data * k
+    made.notes.append(made.data)
+    return made, Closed(x * 3).scaled, Pair(x).right, Pair(x + 1, k), Typed(x).doubled()
+
+
+@replayed
+def classes(x, k):
+    return LAYER(x), Derived(k)(x), Base.unit()(x), LAYER.negate(x), x * (Mode.FAST != Mode.SLOW)
+
+
+@replayed
+def containers(x, k):
+    items, table = [x], {}
+    items += [x + 1]
+    items.extend([x + 2])
+    items.insert(0, k)
+    table["y"] = items.pop()
+    table.setdefault("z", x)
+    table.update(w=k)
+    del table["z"]
+    return items[1:] + [k] * 2, dict(table), sorted(table), x * SCALE["a"] + SCALE["b"][-1], SCALE
+
+
+@replayed
+def validation(x, k):
+    import numpy
+
+    x = numpy.asarray(x)
+    if not isinstance(x, np.ndarray) or not isinstance(k, int | float) or type(k) is bool:
+        raise TypeError(f"{x!r:>9} {k}")
+    assert x.shape == x.T.shape and x.dtype.kind in "iuf" and np.issubdtype(x.dtype, np.floating), "no"
+    assert hasattr(x, "sum") and not hasattr(LAYER, "missing") and getattr(LAYER, "missing", 1) and callable(LAYER)
+    with np.errstate(divide="ignore"):
+        return max(k, 2) / x + math.sqrt(math.prod(x.shape)) + min(x.shape) + round(k / 3) + np.pi
+
+
+@retraced
+def formatting(x, k):
+    return f"{k:03d} {x.shape!r} {x[0]:.{k}f}", "%s" % (k,), str(x * 2), "{}".format(len(x))  # noqa: UP031, UP032
+
+
+@retraced
+def exceptions(x, k):
+    seen = []
+    try:
+        x += 1
+        seen.append(x[99])
+    except IndexError as error:
+        seen.append(type(error))
+    else:
+        seen.append(None)
+    finally:
+        x *= 2
+    try:
+        raise ValueError(x + k)
+    except ValueError as error:
+        return seen, error.args
+
+
+class Swallow:
+    def __enter__(self):
+        return 5
+
+    def __exit__(self, kind, error, traceback):
+        return kind is ZeroDivisionError
+
+
+@retraced
+def managers(x, k):
+    with Swallow() as five:
+        x += five
+        x += 1 / (k - k)
+    return x
+
+
+@retraced
+def statements_that_are_not_instrumented(x, k):
+    def matching(y):
+        match y:
+            case [first, *_]:
+                return first
+
+    def delegating():
+        yield from (x + 1, x + 2)
+
+    return matching([x * 2]), list(delegating()), (lambda y: locals())(x * k)
+
+
+ARGUMENTS = np.arange(1.0, 7.0), 3
+
+
+@pytest.mark.parametrize("function", REPLAYED)
+def test_python_that_replays(function):
+    jitted = agrees(function, *ARGUMENTS)
+    assert plait.stats(jitted).launches >= 2
+
+
+@pytest.mark.parametrize("function", REPLAYED + RETRACED)
+def test_python_on_changing_arguments(function):
+    agrees_on(function, [ARGUMENTS, (np.arange(2.0, 11.0), 2), (np.ones(5), 0)], strict=False)
+
+
+@pytest.mark.parametrize("function", RETRACED[:-1])
+def test_python_that_retraces(function):
+    agrees_on(function, [ARGUMENTS])
+    assert plait.explain(plait.jit(function, strict=True), *ARGUMENTS).level == "retrace"
+
+
+def all_code(code):
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from all_code(constant)
+
+
+def test_nearly_all_of_a_large_module_can_be_instrumented():
+    with open(argparse.__file__) as file:
+        module = compile(file.read(), "argparse", "exec")
+    outcomes = []
+    for code in all_code(module):
+        if code.co_flags & 1:  # a function, not the body of a class
+            try:
+                outcomes.append(instrument(code).code.co_stacksize >= code.co_stacksize)
+            except Declined:
+                outcomes.append(False)
+    assert sum(outcomes) > 0.9 * len(outcomes)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda n: textwrap.fill("some words that need wrapping " * n, width=n * 5),
+        lambda n: list(difflib.unified_diff(list("abcabc" * n), list("abdabx"), n=n)),
+        lambda n: statistics.variance([fractions.Fraction(i, n) for i in range(9)]),
+        lambda n: json.decoder.JSONDecoder().decode(f'{{"a": [1, {n}, null]}}'),
+        lambda n: argparse.ArgumentParser(prog="p", description="d" * n).format_help(),
+        lambda n: dataclasses.asdict(dataclasses.replace(Open(n), notes=[n, (n,)])),
+    ],
+)
+def test_the_standard_library_works_when_instrumented(program, monkeypatch):
+    monkeypatch.setattr(functions, "_UNTRACED", {"plait"})
+    agrees_on(program, [(3,), (4,)])

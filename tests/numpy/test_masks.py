@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from differential import agrees, agrees_on
+from samples import function, layouts, values
+
+
+@pytest.mark.parametrize(
+    "key", ["x > 2", "x[:, 0, 0] > 0", "x[..., 0] > 2", ":, x[0, :, 0] > 0", "1:, ..., x[0, 0] > 0"]
+)
+@pytest.mark.parametrize("layout", layouts())
+def test_reading_and_writing(key, layout):
+    key = key.replace("x", "y")
+    agrees(function(f"y = x.copy(); a = x[{key}]; x[{key}] *= 2; b = x + 0; x[{key}] = -1; a, b"), layouts()[layout])
+
+
+def test_nonzero():
+    agrees(function("np.nonzero(x), x[0, 0].nonzero(), np.where(x[0] > 1), np.flatnonzero(x)"), layouts()["fortran"])
+
+
+def test_counts_that_differ_broadcast_or_raise_as_in_numpy():
+    source = "x += 1; both = x[x < a] + x[x < b]; x += 1; both, len(both), np.arange(len(both))"
+    calls = [(np.arange(9), a, b) for a, b in [(5, 5), (2, 5), (5, 2), (4, 5), (0, 2)]]
+    agrees_on(function(source, "x, a, b"), calls, strict=False)
+
+
+def test_a_mask_of_the_wrong_length_raises():
+    agrees_on(function("x[m]", "x, m"), [(values(5), values(n, "?")) for n in (5, 4, 1)])

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from differential import agrees, agrees_on, falls_back
+from samples import DTYPES, function, layouts, values
+
+
+@pytest.mark.parametrize("axis", ["None", "0", "-1", "(0, 2)", "()"])
+@pytest.mark.parametrize("layout", layouts())
+def test_any_axes_in_any_layout(axis, layout):
+    source = f"x.sum({axis}), np.max(x, axis={axis}, keepdims=True), (x > 7).any({axis}), x.mean({axis})"
+    agrees(function(source), layouts()[layout])
+
+
+@pytest.mark.parametrize("axis", ["None", "0", "-1"])
+@pytest.mark.parametrize("layout", ["c", "fortran", "permuted"])
+def test_locators_find_the_first_in_logical_order(axis, layout):
+    agrees(function(f"x.argmax({axis}), np.argmin(x, {axis}, keepdims=True)"), layouts()[layout])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_dtypes(dtype):
+    source = "x.sum(), x.prod(1), x.min(), x.all(0), x.mean(), x.argmax(), np.count_nonzero(x), np.count_nonzero(x, 0)"
+    agrees(function(source), values((5, 3), dtype))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.sum(dtype=np.int8)",
+        "x.sum(0, out=x[0])",
+        "x.sum(1, where=x > 0, initial=5)",
+        "x.max(0, where=x > 6, initial=-2)",
+        "np.add.reduce(x), np.logical_xor.reduce(x, axis=None), np.fmin.reduce(x, 1)",
+        "np.ptp(x, axis=1)",
+        "x.sum().sum(), np.sum([1, 2, x[0, 0]])",
+        "x[:0].sum(0), x[:0].max(1)",
+        "x.mean(0, dtype=np.float32)",
+    ],
+)
+def test_keywords(source):
+    agrees(function(source), values((5, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
+def test_variance(dtype):
+    agrees(function("x.var(), np.std(x, axis=0, ddof=1), x.var(1, keepdims=True)"), values((50, 3), dtype), exact=False)
+
+
+def test_an_empty_selection_has_no_maximum_and_its_mean_is_nan():
+    x = values(20)
+    agrees_on(function("x += 1; x[x > k].max()", "x, k"), [(x, 0), (x, 99)])
+    agrees_on(function("np.isnan(x[x > k].mean())", "x, k"), [(x, 0), (x, 99)])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x.sum(2)",
+        "x.sum((0, 0))",
+        "x.sum(1.0)",
+        "x.sum([0])",
+        "x[:0].max()",
+        "x[:0].argmin(0)",
+        "x[:0].mean()",
+        "x.max(where=x > 0)",
+        "np.subtract.reduce(x)",
+        "x.sum(0, out=np.zeros(4))",
+        "x.argmax((0, 1))",
+    ],
+)
+def test_the_rest_runs_or_raises_in_numpy(source):
+    falls_back(function(source), np.abs(values((5, 3))))
