@@ -1,6 +1,6 @@
 """From a graph to machine code: one pass a file, in the order that `executable.plan_graph` runs them."""
 
-from plait.codegen.elementwise import supports
+from plait.compiler.complex import supports
 from plait.compiler.executable import Executable, KernelReport, compile_graph
 
 __all__ = ["Executable", "KernelReport", "compile_graph", "supports"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from plait.codegen.cpu.program import Program
+from plait.compiler.complex import split_complex
 from plait.compiler.fuse import fuse
 from plait.compiler.isolate import isolate
 from plait.compiler.memory import peak_bytes, plan_memory
@@ -21,7 +22,7 @@ from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
 from plait.runtime.settings import settings
 
-GRAPH_PASSES = (simplify, parallelize, isolate)
+GRAPH_PASSES = (split_complex, simplify, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 

@@ -137,6 +137,7 @@ class _Planner:
     def buffers(self) -> dict[Node, Buffer]:
         buffers = {parameter: _argument_buffer(parameter) for parameter in self.graph.parameters}
         outputs = dict(self.graph.outputs)
+        paired = {self.graph.outputs[at].node for at in self.graph.paired}
         for chain in dict.fromkeys(self.chains.values()):
             last = chain.nodes[-1]
             if chain.home:
@@ -147,6 +148,7 @@ class _Planner:
             else:
                 is_array = bool(last.shape) or last in outputs or not self.called_with.isdisjoint(chain.nodes)
                 buffer = Buffer(last.shape, last.dtype, row_major(last.shape), is_array, outputs.get(last, ()))
+                buffer.paired = last in paired
             buffers.update(dict.fromkeys(chain.nodes, buffer))
         return buffers
 
@@ -156,10 +158,12 @@ def _copy(source: Node, target: Node) -> Launch:
 
 
 def _argument_buffer(parameter: Node) -> Buffer:
-    shape, layout = parameter.shape, parameter["layout"]
+    shape, layout, paired = parameter.shape, parameter["layout"], parameter.attributes.get("paired", False)
     strides: Shape = tuple(Stride(f"stride{parameter.number}.{axis}").size for axis in range(len(shape)))
     known: dict[str, Shape] = {"contiguous": row_major(shape), "rows": (*strides[:-1], 1)[: len(shape)]}
-    return Buffer(shape, parameter.dtype, known.get(layout, strides), layout != "python")
+    if paired:
+        known |= {"rows": (*strides[:-2], 2, 1)[-len(shape) :], "strided": (*strides[:-1], 1)}
+    return Buffer(shape, parameter.dtype, known.get(layout, strides), layout != "python", paired=paired)
 
 
 def _with_lifetimes(graph: Graph, steps: list[Step], buffers: dict[Node, Buffer]) -> list[Step]:

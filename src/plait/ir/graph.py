@@ -85,6 +85,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.parameters: list[Node] = []
         self.outputs: list[Output] = []
+        self.paired: frozenset[int] = frozenset()  # the outputs whose last axis holds the parts of a complex result
         self.writes: dict[Node, Node] = {}
         self.assumptions: dict[Size, None] = {}
         self.definitions: dict[Symbol, Node] = {}
@@ -130,7 +131,7 @@ class Graph:
     def roots(self) -> list[Node]:
         """The instructions that matter whether or not another uses them."""
         assumed = [self.definitions[symbol] for symbol in symbols(*self.assumptions) if symbol in self.definitions]
-        checks = [node for node in self.nodes if node.op == "check"]
+        checks = [node for node in self.nodes if node.op == "check" or node.attributes.get("checks")]
         return [*(output.node for output in self.outputs), *self.writes.values(), *checks, *assumed]
 
     def live(self) -> list[Node]:
@@ -148,6 +149,7 @@ class Graph:
             tuple((output.node.number, output.axes) for output in self.outputs),
             tuple((parameter.number, value.number) for parameter, value in self.writes.items()),
             tuple(self.assumptions),
+            self.paired,
         )
 
     def __str__(self) -> str:

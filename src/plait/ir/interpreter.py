@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait.ir import sizes
+from plait.ir import pairs, sizes
 from plait.ir.graph import Graph, Node, map_sizes
 from plait.ir.primitives import LOCATORS, DType
 from plait.ir.sizes import Atom, Excess, Index, Quotient, Shape, Size, Symbol
@@ -32,9 +32,15 @@ def identity(combiner: str, dtype: DType) -> np.generic:
     return np.array(getattr(np, combiner).identity).astype(dtype).flat[0]  # type: ignore[no-any-return]
 
 
+def _as_declared(graph: Graph, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    given = zip(graph.parameters, arguments, strict=True)
+    return tuple(pairs.as_pairs(x) if p.attributes.get("paired") and np.iscomplexobj(x) else x for p, x in given)
+
+
 def bind(graph: Graph, arguments: tuple[Any, ...]) -> dict[Atom, Size]:
     """The values that `arguments` give to the parameters' symbols."""
     known: dict[Atom, Size] = {}
+    arguments = _as_declared(graph, arguments)
     for parameter, argument in zip(graph.parameters, arguments, strict=True):
         if np.ndim(argument) != len(parameter.shape) or np.asarray(argument).dtype != parameter.dtype:
             raise CheckFailed(f"the argument for {parameter} is not a {parameter.types[0]}")
@@ -50,7 +56,7 @@ def bind(graph: Graph, arguments: tuple[Any, ...]) -> dict[Atom, Size]:
 def interpret(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
     """Gives the outputs and writes the arguments, or raises `CheckFailed` and writes none."""
     known = bind(graph, arguments)
-    values: dict[Node, Any] = dict(zip(graph.parameters, map(np.asarray, arguments), strict=True))
+    values: dict[Node, Any] = dict(zip(graph.parameters, map(np.asarray, _as_declared(graph, arguments)), strict=True))
     _test_assumptions(graph, known)
     with np.errstate(all="ignore"):
         for node in graph.live():
@@ -64,9 +70,8 @@ def interpret(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
     outputs = tuple(np.array(values[node], order="C") for node, _ in graph.outputs)
     for parameter, contents in [(parameter, np.array(values[node])) for parameter, node in graph.writes.items()]:
         values[parameter][...] = contents
-    return tuple(
-        x.transpose(axes).copy("K") if axes else x for x, (_, axes) in zip(outputs, graph.outputs, strict=True)
-    )
+    shown = (x.transpose(axes).copy("K") if axes else x for x, (_, axes) in zip(outputs, graph.outputs, strict=True))
+    return tuple(pairs.from_pairs(x) if at in graph.paired else x for at, x in enumerate(shown))
 
 
 def _test_assumptions(graph: Graph, known: dict[Atom, Size]) -> None:
@@ -128,6 +133,12 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             return x.astype(node.dtype)
         case "bitcast", [x]:
             return x.view(node.dtype)
+        case "pair", _:
+            return pairs.from_parts(*inputs)
+        case "component", [z]:
+            return z.imag if settings["position"] else z.real
+        case "fma", _:
+            return pairs.fma(*inputs)
         case "select", _:
             return np.where(*inputs)
         case "view", [x]:
@@ -190,7 +201,9 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
         case "member", [values, table]:
             return np.asarray(np.isin(values, table))
         case "call", _:
-            return settings["function"](*inputs)
+            if (results := settings["function"](*inputs)) is False:
+                raise CheckFailed(f"{node} failed")
+            return results
         case "result", [parts]:
             return parts[settings["position"]]
     return np.asarray(getattr(np, node.op)(*inputs))

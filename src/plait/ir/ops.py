@@ -20,7 +20,7 @@ class Weak(NamedTuple):
     node: Node
 
 
-Operand: TypeAlias = Node | Weak | bool | int | float
+Operand: TypeAlias = Node | Weak | bool | int | float | complex
 
 
 def literal(graph: Graph, value: Any, dtype: Any = None) -> Node:

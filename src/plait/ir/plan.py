@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from plait.ir.graph import Graph, Node
 from plait.ir.kernel import Element, Kernel
+from plait.ir.pairs import complex_dtype
 from plait.ir.primitives import DType
 from plait.ir.sizes import Shape, Size, Symbol, product
 
@@ -19,6 +20,12 @@ class Buffer:
     strides: Shape  # in elements
     is_array: bool = True  # otherwise a scalar that needs no Python object
     axes: tuple[int, ...] = ()  # how a result is shown to the caller
+    paired: bool = False  # whether its Python object is a complex array, which lacks the last axis
+
+    @property
+    def shown(self) -> tuple[int, DType]:
+        """The rank and dtype of its Python object."""
+        return len(self.shape) - self.paired, complex_dtype(self.dtype) if self.paired else self.dtype
 
 
 @dataclass(frozen=True)

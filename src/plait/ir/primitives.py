@@ -1,4 +1,4 @@
-"""The primitives and their type rules. Any other op is the name of a NumPy ufunc, applied elementwise.
+"""The primitives and their type rules. Any other op is "fma" or the name of a NumPy ufunc, applied elementwise.
 
 A rule takes the types of the inputs and the attributes, and gives the type of the result or raises `GraphError`.
 """
@@ -11,11 +11,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from plait.ir.pairs import complex_dtype, real_dtype
 from plait.ir.sizes import Expr, Index, Shape, Size, atoms, product
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+COMPLEX_DTYPES = frozenset(map(np.dtype, ["c8", "c16"]))  # the first pass splits them, so kernels have none
 
 # How a parameter arrives: a C-contiguous array, one whose last axis has unit stride, any aligned array,
 # or a Python bool, int or float.
@@ -78,6 +80,9 @@ def infer(op: str, inputs: list[Type], attributes: dict[str, Any]) -> Type | lis
 
 @functools.cache
 def _ufunc_result(op: str, dtypes: tuple[DType, ...]) -> DType:
+    if op == "fma":
+        require(len(dtypes) == 3 and len(set(dtypes)) == 1 and dtypes[0].kind == "f", "needs three floats of one dtype")
+        return dtypes[0]
     ufunc = getattr(np, op, None)
     if not isinstance(ufunc, np.ufunc) or ufunc.nout != 1 or ufunc.signature:
         raise GraphError("not a primitive or an elementwise ufunc with one result")
@@ -106,8 +111,11 @@ def _selected(table: Type, indices: tuple[Type, ...]) -> Type:
 
 
 @primitive
-def parameter(*, name: str, shape: Shape, dtype: DType, layout: Layout) -> Type:
-    """An argument. The first dimension that is a lone symbol defines that symbol."""
+def parameter(*, name: str, shape: Shape, dtype: DType, layout: Layout, paired: bool = False) -> Type:
+    """An argument. The first dimension that is a lone symbol defines that symbol.
+
+    If `paired`, the argument is a complex array of that layout, and the last axis here is for its two parts.
+    """
     require(layout != "python" or (not shape and dtype in (BOOL, INT64, FLOAT64)), "is not a Python scalar")
     return Type(shape, dtype)
 
@@ -133,6 +141,7 @@ def iota(*, shape: Shape, value: Size) -> Type:
 
 @primitive
 def convert(x: Type, *, dtype: DType) -> Type:
+    require(x.dtype.kind != "c" or dtype.kind in "bc", "discards the imaginary part")
     return Type(x.shape, dtype)
 
 
@@ -140,6 +149,20 @@ def convert(x: Type, *, dtype: DType) -> Type:
 def bitcast(x: Type, *, dtype: DType) -> Type:
     require(dtype.itemsize == x.dtype.itemsize and BOOL not in (dtype, x.dtype), "needs numbers of one width")
     return Type(x.shape, dtype)
+
+
+@primitive
+def pair(real: Type, imaginary: Type) -> Type:
+    """The complex numbers with these parts."""
+    require(real == imaginary and real.dtype.kind == "f", "needs floats of one type")
+    return Type(real.shape, complex_dtype(real.dtype))
+
+
+@primitive
+def component(z: Type, *, position: int) -> Type:
+    """The real part, at position 0, or the imaginary part."""
+    require(z.dtype.kind == "c" and position in (0, 1), "needs a part of complex numbers")
+    return Type(z.shape, real_dtype(z.dtype))
 
 
 @primitive
@@ -180,7 +203,7 @@ def stored(x: Type) -> Type:
 
 @primitive
 def reduce(x: Type, *, combiner: str, axes: tuple[int, ...]) -> Type:
-    """Combines along `axes`. Over no elements, extremes are unspecified. A locator counts across `axes`, row-major."""
+    """Combines along `axes`. A combiner of no elements gives its identity. A locator counts across `axes`, row-major."""
     require(combiner in COMBINERS | LOCATORS, f"cannot reduce with {combiner}")
     require(list(axes) == [axis for axis in range(len(x.shape)) if axis in axes], "needs increasing axes in range")
     require(not combiner.startswith("logical") or x.dtype == BOOL, "needs booleans")
@@ -281,8 +304,11 @@ def member(values: Type, table: Type) -> Type:
 
 
 @primitive
-def call(*inputs: Type, function: Callable[..., Any], results: tuple[Type, ...]) -> list[Type]:
-    """A library's pure `function` of arrays, which gives a tuple of new C-contiguous arrays."""
+def call(*inputs: Type, function: Callable[..., Any], results: tuple[Type, ...], checks: bool = False) -> list[Type]:
+    """A library's pure `function` of arrays, which gives a tuple of new C-contiguous arrays, or False to fail the call.
+
+    One that `checks` its data runs even if its results are unused.
+    """
     return list(results)
 
 

@@ -1,7 +1,7 @@
 """Checks that a graph is well formed. Type rules need no check here: an instruction applies them when it is made."""
 
 from plait.ir.graph import Graph, Node
-from plait.ir.primitives import DTYPES, GIVE_SEVERAL_RESULTS, require
+from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, GIVE_SEVERAL_RESULTS, require
 from plait.ir.sizes import Symbol, as_atom, symbols
 
 
@@ -17,7 +17,8 @@ def verify(graph: Graph) -> None:
         for symbol in node.symbols:
             require(symbol in known, f"{node} uses the size {symbol}, which nothing before it defines")
         for part in node.types:
-            require(part.dtype in DTYPES, f"{node} has the dtype {part.dtype}, which does not compile")
+            compiles = part.dtype in DTYPES or part.dtype in COMPLEX_DTYPES
+            require(compiles, f"{node} has the dtype {part.dtype}, which does not compile")
         if node.op == "expand":
             require(node.inputs[1].attributes.get("length") == node["length"], f"{node} is not given its measure")
         earlier.add(node)

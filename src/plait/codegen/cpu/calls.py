@@ -9,13 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.plan import Call
+from plait.codegen.cpu.support import library_context
+from plait.ir.pairs import as_pairs, from_pairs
+from plait.ir.plan import Call, Plan
 
 
-def function_for(call: Call) -> Callable[..., Any]:
+def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
+    function = _function(call)
+    given = [plan.buffers[node].paired for node in call.node.inputs]
+    made = [node is not None and plan.buffers[node].paired for node in call.results]
+
+    def on_complex_objects(*arrays: Any) -> Any:
+        parts = function(*(as_pairs(x) if paired else x for x, paired in zip(arrays, given, strict=True)))
+        return parts and tuple(from_pairs(x) if paired else x for x, paired in zip(parts, made, strict=True))
+
+    return on_complex_objects if any(given + made) else function
+
+
+def _function(call: Call) -> Callable[..., Any]:
     node = call.node
     if node.op == "call":
-        return node["function"]  # type: ignore[no-any-return]
+        function, context = node["function"], library_context()
+        return lambda *arrays: context.copy().run(function, *arrays)
     wanted = tuple(result is not None for result in call.results)
     keywords = {name: value for name, value in node.attributes.items() if name != "length"}
     if node.op == "sort":

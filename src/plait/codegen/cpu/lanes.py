@@ -33,6 +33,11 @@ class Place(NamedTuple):
     offset: Value
     stride: int | None
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether the lanes lie so close together that whole vectors are moved, and shuffled."""
+        return self.stride is not None and 0 < abs(self.stride) <= WIDEST_SHUFFLED_STRIDE
+
 
 def first_lanes(number: Value, lanes: int) -> Value:
     """The mask of the lanes below `number`, which is not negative."""

@@ -120,20 +120,21 @@ class _Launcher:
         return value
 
     def _accept_array(self, array: ArrayObject, parameter: Node) -> list[Value]:
-        buffer, rank, itemsize = self.plan.buffers[parameter], len(parameter.shape), parameter.dtype.itemsize
+        buffer, itemsize = self.plan.buffers[parameter], parameter.dtype.itemsize
+        rank, dtype = buffer.shown
         flags = objects.ALIGNED | objects.WRITEABLE * (parameter in self.plan.graph.writes)
         flags |= objects.C_CONTIGUOUS * (parameter["layout"] == "contiguous")
         self.require(array.is_ndarray)
-        self.require(array.has_dtype(parameter.dtype), array.ndim == rank, array.flags & flags == flags)
+        self.require(array.has_dtype(dtype), array.ndim == rank, array.flags & flags == flags)
         self.data[buffer] = array.data(parameter.dtype)
         if parameter["layout"] != "contiguous":
-            for axis, stride in enumerate(buffer.strides):
+            for axis, stride in enumerate(buffer.strides[:rank]):
                 actual = array.stride(axis) >> (itemsize.bit_length() - 1)
                 if isinstance(symbol := sizes.as_atom(stride), Stride):
                     self.known[symbol] = actual
                 else:
-                    self.require((actual == 1) | (array.dim(axis) <= 1))
-        return [array.dim(axis) for axis in range(rank)]
+                    self.require((actual == self.size(stride)) | (array.dim(axis) <= 1))
+        return [array.dim(axis) for axis in range(rank)] + [self.b.constant(2)] * buffer.paired
 
     def _addresses(self, parameter: Node) -> tuple[Value, Value]:
         """The bytes from an argument's lowest element to past its highest."""
@@ -189,9 +190,10 @@ class _Launcher:
         self.data[buffer] = ArrayObject(array).data(buffer.dtype)
 
     def _allocate(self, buffer: Buffer) -> None:
-        shape = [self.size(buffer.shape[axis]) for axis in buffer.axes or range(len(buffer.shape))]
-        strides = [self.size(buffer.strides[axis] * buffer.dtype.itemsize) for axis in buffer.axes]
-        array = objects.new_array(self.b, buffer.dtype, shape, strides)
+        rank, dtype = buffer.shown
+        shape = [self.size(buffer.shape[axis]) for axis in buffer.axes[:rank] or range(rank)]
+        strides = [self.size(buffer.strides[axis] * buffer.dtype.itemsize) for axis in buffer.axes[:rank]]
+        array = objects.new_array(self.b, dtype, shape, strides)
         self.require(array != 0, otherwise=_RAISED)
         self._own(buffer, array)
 

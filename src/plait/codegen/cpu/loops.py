@@ -141,10 +141,10 @@ class LoopEmitter:
         self._look_ahead(store.element, place)
 
     def _look_ahead(self, element: Element, place: Place) -> None:
-        if place.stride and (ahead := distance_ahead(self.plan.offset(element), self._nest, place)) is not None:
+        if place.is_dense and (ahead := distance_ahead(self.plan.offset(element), self._nest, place)) is not None:
             itemsize = place.memory.dtype.itemsize
             start = place.offset + self.size(ahead)
-            for line in range(0, self._lanes.width * abs(place.stride) * itemsize, CACHE_LINE):
+            for line in range(0, self._lanes.width * abs(place.stride or 1) * itemsize, CACHE_LINE):
                 place.memory.prefetch(start + line // itemsize)
 
     # Loops

@@ -22,7 +22,7 @@ class Program:
             module.include(part)
         launcher.define_launcher(module, plan, kernels)
         ensure_support()
-        functions = tuple(function_for(step) for step in plan.steps if isinstance(step, Call))
+        functions = tuple(function_for(step, plan) for step in plan.steps if isinstance(step, Call))
         self.launch = builtin(load(str(module)), launcher.NAME, objects=functions)
 
     def kernel_code(self, number: int) -> str:
