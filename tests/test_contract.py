@@ -24,3 +24,12 @@ def test_case_agrees_with_numpy_when_small_and_forced(name, monkeypatch):
     monkeypatch.setattr(contract_cases.reals, "__defaults__", (small, *contract_cases.reals.__defaults__[1:]))
     function, builders, exact = CASES[name]
     assert_same(observe(plait.jit(function), builders), observe(function, builders), exact)
+
+
+def test_four_cases_in_five_run_a_kernel():
+    compiled = 0
+    for function, builders, _ in CASES.values():
+        jitted = plait.jit(function)
+        observe(jitted, builders)
+        compiled += plait.stats(jitted).launches > 0
+    assert compiled >= 0.8 * len(CASES)

@@ -266,3 +266,14 @@ def test_nothing_keeps_arguments_or_results_alive():
         assert [reference() is None for reference in references] == [True] * 3
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("size", [1000, 150_000, 400_000, 2_000_000])
+def test_equal_calls_give_equal_bits_whatever_the_cost_rule_decides(size):
+    def f(x, log):
+        log.append(float(np.exp(x).sum()))
+        return [len(log) + i for i in range(20)], (np.sin(x) for _ in range(1))
+
+    jitted, x, log = plait.jit(f), np.random.default_rng(0).random(size), []
+    results = [next(jitted(x, log)[1]).tobytes() for _ in range(3)]
+    assert len(set(log)) == len(set(results)) == 1 and len(log) == 3

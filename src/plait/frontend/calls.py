@@ -15,6 +15,7 @@ from plait.frontend import plain
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, is_a
+from plait.tracing.heap import LONGEST_GUARDED
 from plait.tracing.table import Attribute, Method, Table, implements, name_of
 from plait.tracing.trace import Trace
 
@@ -31,9 +32,12 @@ class Call(NamedTuple):
 handles = Table()
 # The same by the type of what is called. These get the callable, its arguments and its keywords.
 handles_instances = Table()
+# By the type of what is subscripted. These get `operator.getitem` or `operator.setitem`, and its arguments.
+subscripts = Table()
 
 _LIBRARY_MODULES = ("numpy.random", "numpy.linalg", "numpy.fft")
 _LIBRARY_FUNCTIONS = {id(f) for f in (np.dot, np.matmul, np.vdot, np.inner, operator.matmul)}
+_ACT_ON_FIRST = {id(f) for f in (operator.getitem, operator.setitem, operator.delitem, operator.iadd)}
 _DO_NO_ARRAY_WORK = {id(f) for f in (print, format, repr, str, id, len, getattr, setattr, hasattr, isinstance, next)}
 
 
@@ -127,9 +131,11 @@ def _foreign(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
 
 def _account(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> None:
     """Notes a foreign call that does array work, as a library call or as a fallback."""
-    acts_on_first = type(function) in (Method, Attribute) or function is operator.setitem
-    module = _module_of(type(args[0]) if acts_on_first and args else function)
-    operands = args[:1] if acts_on_first else (*args, *kwargs.values())
+    acts_on_first = bool(args) and (type(function) in (Method, Attribute) or id(function) in _ACT_ON_FIRST)
+    module = _module_of(type(args[0]) if acts_on_first else function)
+    operands = (*args, *kwargs.values())
+    if acts_on_first:  # a list that is handed an array does no work on it
+        operands = () if type(args[0]) in (tuple, list) else args[:1]
     if module.startswith(_LIBRARY_MODULES) or id(function) in _LIBRARY_FUNCTIONS or _is_method(function, "dot"):
         trace.library_calls.append(name_of(function))
     elif not _only_passes_arrays_on(function) and (module.startswith("numpy") or _holds_arrays(operands)):
@@ -148,4 +154,5 @@ def _is_method(function: Any, name: str) -> bool:
 
 
 def _holds_arrays(values: tuple[Any, ...]) -> bool:
-    return any(hasattr(type(x), "__array__") and not is_a(x, (np.generic, type)) for x in values)
+    items = [item for x in values for item in (x[:LONGEST_GUARDED] if type(x) in (tuple, list) else (x,))]
+    return any(hasattr(type(x), "__array__") and not is_a(x, (np.generic, type)) for x in items)

@@ -48,7 +48,7 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
         trace, function.__wrapped__ if isinstance(function, Jitted) else function, *copy.deepcopy((args, kwargs))
     )
     reason, fallbacks = trace.program.obstacle or "", tuple(trace.fallbacks)
-    if reason and not forced and (result is ABANDONED or not trace.ledger.pays):
+    if reason and (result is ABANDONED or not trace.worth_repeating):
         return Report("numpy", f"{reason}; tracing every call would not pay", fallbacks=fallbacks)
     executables = [launch.executable for launch in trace.launches]
     return Report(

@@ -24,10 +24,6 @@ NULL = object()  # takes the place of CPython's NULL, which no tuple can hold
 PIECE = 256  # the graph of a loop is cut at the first iteration that ends beyond this many instructions
 
 
-class Abandoned(BaseException):
-    """Tracing cannot pay, and nothing has happened yet that would forbid starting again without it."""
-
-
 class Hook:
     """Called by subscript, which is the same on every version of Python, as calling is not."""
 
@@ -84,10 +80,9 @@ def loop_edge() -> None:
 def _mind_the_cost(trace: Trace) -> None:
     if not (trace.forced or trace.eager) and trace.ledger.exhausted(replayable=trace.program.recording):
         trace.stop_recording("it makes too many steps on too little data")
-        if not (trace.had_effects or trace.could_be_caught()):
-            raise Abandoned
+        trace.abandon_if_possible()
         trace.effect("")
-        trace.eager = True
+        trace.eager = trace.gave_up = True
 
 
 # Variables

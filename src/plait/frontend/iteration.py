@@ -204,6 +204,11 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     return invoke(real_sum, *numbers) if numbers[1:] else start
 
 
+@handles(functools.reduce)
+def _reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
+    return functools.reduce(functools.partial(invoke, function), _folded(iterable), *initial)
+
+
 @handles(math.prod)
 def _product(iterable: Any, /, *, start: Any = 1) -> Any:
     return functools.reduce(functools.partial(invoke, operator.mul), _folded(iterable), start)

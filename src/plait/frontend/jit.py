@@ -145,8 +145,8 @@ class Jitted(Generic[P, R]):
         try:
             result = run(trace, self.__wrapped__, args, kwargs)
         except Exception:
-            self._failures += not (forced or trace.ledger.pays)
-            if self._failures > MOST_FAILURES and not trace.ledger.pays:
+            self._failures += not trace.worth_repeating
+            if self._failures > MOST_FAILURES and not trace.worth_repeating:
                 self._plain.add(signature)
             raise
         finally:
@@ -155,7 +155,7 @@ class Jitted(Generic[P, R]):
             raise FallbackError("\n".join(["this array work does not compile:", *map(str, trace.fallbacks)]))
         if trace.program.recording:
             self._learn(kinds, trace.program.steps)
-        elif not forced and (result is ABANDONED or not trace.ledger.pays):
+        elif result is ABANDONED or not trace.worth_repeating:
             self._plain.add(signature)
         return MISS if result is ABANDONED else result
 

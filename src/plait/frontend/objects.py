@@ -10,6 +10,7 @@ import inspect
 import operator
 import sys
 import types
+import typing
 import weakref
 from typing import Any
 
@@ -29,12 +30,14 @@ from plait.tracing.scalar import compute, is_number
 from plait.tracing.table import Attribute, Method
 
 _MISSING = object()
+_HEAP_TYPE = 1 << 9
 _BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 # Descriptors whose `__get__` only reads.
 _INERT = (types.FunctionType, Jitted, staticmethod, classmethod, types.MemberDescriptorType, _TUPLE_FIELD)
 # Types whose `__getattribute__` is the ordinary one.
-_ORDINARY = (object, tuple, list, dict, set, types.SimpleNamespace, types.FunctionType, functools.partial, np.ufunc)
+_ORDINARY: Any = (object, tuple, list, dict, set, property, np.ufunc)
+_ORDINARY += (types.SimpleNamespace, types.FunctionType, functools.partial)
 _ORDINARY_CHECKS: Any = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
@@ -152,12 +155,13 @@ def _of_super(proxy: Any, name: str) -> Any:
 def _of_instance(owner: Any, kind: Any, name: str) -> Any:
     heap = current().heap
     require(any(kind.__getattribute__ is base.__getattribute__ for base in _ORDINARY))
+    # A type written in C may answer through a slot that Python does not show.
+    require(all(base.__flags__ & _HEAP_TYPE or base in _ORDINARY for base in kind.__mro__))
     found = inspect.getattr_static(owner, name, _MISSING)
     of_class = any(name in vars(base) and vars(base)[name] is found for base in kind.__mro__)
     is_ours = heap.is_local(owner) or is_tuple(owner)
     if found is _MISSING:
-        require(not hasattr(kind, "__getattr__"))
-        heap.ask(hasattr, kind if is_ours else owner, name)
+        require(not hasattr(kind, "__getattr__") and not heap.ask(hasattr, kind if is_ours else owner, name))
         return _MISSING
     if of_class and type(found) is property and not hasattr(kind, "__getattr__"):
         descriptor = heap.read_attribute(Known(kind), name)
@@ -257,6 +261,11 @@ def _isinstance(value: Any, wanted: Any, /) -> bool:
 @handles(issubclass)
 def _issubclass(kind: Any, wanted: Any, /) -> bool:
     return issubclass(frozen(kind), _classes(wanted))
+
+
+@handles(typing.cast)
+def _cast(typ: Any, val: Any) -> Any:
+    return val
 
 
 @handles(callable)

@@ -1,4 +1,4 @@
-"""What every part of tracing shares: the trace in progress, the base of all stand-ins, and two signals."""
+"""What every part of tracing shares: the trace in progress, the base of all stand-ins, and the signals."""
 
 from __future__ import annotations
 
@@ -31,6 +31,10 @@ class Overlap(Declined):
 
 class ValuesNeeded(Exception):
     """A rule depends on data. Pending work runs, and then the rule starts again."""
+
+
+class Abandoned(BaseException):
+    """Tracing cannot pay, and nothing has happened yet that would forbid starting again without it."""
 
 
 def require(condition: object, reason: str = "") -> None:

@@ -5,7 +5,8 @@ The unit is one element of one NumPy operation: about the half nanosecond that f
 
 from dataclasses import dataclass
 
-from plait.ir.graph import Node
+from plait.ir.graph import Graph, Node
+from plait.ir.primitives import PRIMITIVES
 from plait.ir.sizes import Shape, product
 from plait.tracing.extents import estimate
 
@@ -29,6 +30,7 @@ class Ledger:
     pending_operations: int = 0  # since the last commit
     pending_elements: int = 0
     unlaunched_elements: int = 0  # since the last launch
+    rounded_differently: bool = False  # whether a kernel may have given other bits than NumPy would
 
     def record(self, nodes: list[Node]) -> None:
         """Counts one operation, which added `nodes` to the graph."""
@@ -41,7 +43,8 @@ class Ledger:
         self.pending_elements += elements
         self.unlaunched_elements += elements
 
-    def launch(self) -> None:
+    def launch(self, graph: Graph) -> None:
+        self.rounded_differently = self.rounded_differently or any(map(_rounds_differently, graph.nodes))
         self.spent += LAUNCH
         self.launches += 1
         self.unlaunched_elements = 0
@@ -69,6 +72,14 @@ class Ledger:
         if self.launches > self.array_operations + SPARE_LAUNCHES and not self.pays:
             return True
         return self.spent - self.saved > (PATIENCE_FOR_REPLAY if replayable else PATIENCE_FOR_RETRACE)
+
+
+_EXACT = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "sqrt", "square", "reciprocal"}
+_EXACT |= {"negative", "positive", "absolute", "maximum", "minimum", "floor", "ceil", "trunc", "rint", *PRIMITIVES}
+
+
+def _rounds_differently(node: Node) -> bool:
+    return node.dtype.kind == "f" and (node.op not in _EXACT or node.attributes.get("combiner") in ("add", "multiply"))
 
 
 def _visited(node: Node) -> list[Shape]:

@@ -19,11 +19,11 @@ import numpy as np
 from plait import compiler
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Output, Source
-from plait.ir.primitives import DTYPES, DType
+from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.ir.sizes import Atom, Size, Symbol
 from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, Overlap, ValuesNeeded, active, require
+from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, require
 from plait.tracing.error_mode import error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
@@ -32,7 +32,7 @@ from plait.tracing.program import Known, Program, slots
 from plait.tracing.segment import Segment
 from plait.tracing.storage import Buffer, Storage
 
-_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
+_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
 
 
 class Fallback(NamedTuple):
@@ -56,7 +56,9 @@ class Trace:
         self.forced = forced  # whether the cost rule is off
         self.explaining = explaining
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
+        self.gave_up = False  # whether that is because of the cost rule
         self.in_rule = False
+        self.allows_complex = False  # whether the rule at hand does
         self.had_effects = False
         self.was_split = False  # whether a loop has been cut into pieces, which should share kernels
         self.source = Source("<unknown>", 0)
@@ -123,6 +125,15 @@ class Trace:
         while frame and id(frame.f_code) not in self.catching:
             frame = frame.f_back
         return frame is not None
+
+    def abandon_if_possible(self) -> None:
+        if not (self.had_effects or self.could_be_caught()):
+            raise Abandoned
+
+    @property
+    def worth_repeating(self) -> bool:
+        """Whether to trace calls like this one again. Equal calls must give equal bits, even at a small loss."""
+        return self.forced or self.ledger.pays or (self.ledger.rounded_differently and not self.gave_up)
 
     # Outside arrays
 
@@ -195,10 +206,12 @@ class Trace:
         self.heap.drop_dead()
         alive = [pending for reference in self._watched if (pending := reference()) is not None]
         self._watched = list(map(weakref.ref, alive))
-        if not (self.forced or commit or self._copies_pay(alive)):
+        copies_pay = self.forced or commit or self._copies_pay(alive)
+        if not copies_pay:
             self.stop_recording("a replay would copy a large array to change a little of it")
-            self._run_in_numpy(alive)
-        elif not (self.forced or self.program.recording or self.ledger.pending_pays):
+        if not (copies_pay and (self.forced or self.program.recording or self.ledger.pending_pays)):
+            if self.launches:  # Python may hold numbers from them, whose last bits later calls would not repeat
+                self.abandon_if_possible()
             self._run_in_numpy(alive)
         elif failure := self._launch(alive, commit):
             self.stop_recording(failure)
@@ -294,7 +307,7 @@ class Trace:
             return f"it could not be compiled and run: {error!r}"
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
-        self.ledger.launch()
+        self.ledger.launch(self.graph)
         self.launches.append(Launch(executable, executable.peak_bytes(*arguments) if self.explaining else 0))
         template = f"{{}}({slots(len(inputs))})"
         known = self.program.let(results, template, executable.launch, *inputs, role="launch", shared=False)
@@ -313,4 +326,5 @@ def _logical_axes(order: layout.Order) -> layout.Order:
 def require_dtype(dtype: DType) -> DType:
     if dtype.type not in _SCALAR_TYPES or not dtype.isnative or dtype.metadata is not None:
         raise Declined(f"the dtype {dtype} does not compile")
+    require(dtype.kind != "c" or current().allows_complex, "it does not compile for complex numbers")
     return dtype
