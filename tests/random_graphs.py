@@ -120,6 +120,9 @@ class RandomGraph:
     def add_costly_map(self, x):
         return self.common("floor_divide", ops.convert(self.graph, x, INT64), self.numbers(self.like(x.shape), 5))
 
+    def add_literal(self, x):
+        return ops.literal(self.graph, self.random.choice([3, [1, 0, 2], [[4, 1, 0]] * 2]), x.dtype)
+
     def add_slice(self, x):
         return ops.view(self.graph, x, *self.window(x.shape))
 

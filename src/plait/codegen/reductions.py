@@ -10,7 +10,9 @@ from plait.codegen.values import Value, where
 from plait.ir.graph import Node
 from plait.ir.interpreter import identity
 from plait.ir.primitives import FLOAT64, INT64, LOCATORS, DType
+from plait.ir.sizes import product
 
+_PAIRWISE_FROM = 128  # up to here NumPy keeps eight running sums, and no more than we do
 State: TypeAlias = tuple[Value, ...]
 
 
@@ -38,7 +40,9 @@ class Reducer:
         combiner, (shape, dtype) = combiner_of(node), node.inputs[0].types[0]
         axes = node["axes"] if node.op == "reduce" else (node["axis"],) if node.op == "reduce_segments" else ()
         innermost = axes and node.inputs[0].op != "deal" and all(extent == 1 for extent in shape[axes[-1] + 1 :])
-        if combiner == "add" and dtype.kind == "f" and innermost:
+        terms = product(shape[axis] for axis in axes)
+        few = node.op == "reduce" and isinstance(terms, int) and terms <= _PAIRWISE_FROM
+        if combiner == "add" and dtype.kind == "f" and innermost and not few:
             return (_CompensatedSum if dtype == FLOAT64 else _WidenedSum)(combiner, dtype)
         return Reducer.plain(combiner, dtype)
 
@@ -85,6 +89,10 @@ class _CompensatedSum(Reducer):
         total = a + b
         b_rounded = total - a
         return total, a_error + (((a - (total - b_rounded)) + (b - b_rounded)) + b_error)
+
+    def across_lanes(self, state: State) -> State:
+        """A tree over a few lanes is accurate enough, and much shorter."""
+        return self.holding(Reducer(self.combiner, self.dtype).across_lanes((self.finish(state),))[0])
 
     def finish(self, state: State) -> Value:
         total, error = state

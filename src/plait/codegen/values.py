@@ -175,6 +175,9 @@ class Value:
             return self
         return self._derive(f"extractelement {self}, {self.builder.coerce(number, INT64)}", lanes=1)
 
+    def with_lane(self, number: int, value: Value) -> Value:
+        return self._derive(f"insertelement {self}, {value}, i32 {number}")
+
     def shuffle(self, picks: Sequence[int], other: Operand = 0) -> Value:
         """The lanes numbered `picks`, where numbers past the last lane continue into `other`."""
         if len(picks) == 1 and picks[0] < self.lanes:

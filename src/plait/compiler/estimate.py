@@ -1,6 +1,6 @@
 """Guesses of sizes and costs. They pick between legal choices, and depend on the graph alone, never on a call."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from plait.codegen.statements import LOAD_COST, op_cost
 from plait.ir import sizes
@@ -18,7 +18,7 @@ def can_inline(node: Node) -> bool:
 
 
 class Estimates:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], stored: Collection[Node]) -> None:
         self._lengths: dict[Atom, Size] = {}
         self._sizes: dict[Size, int] = {}
         self._costs: dict[Node, float] = {}
@@ -27,7 +27,7 @@ class Estimates:
                 counts = node.inputs[0]
                 length = self.size(sizes.product(counts.shape)) * (1 if counts.dtype == BOOL else TYPICAL_RUN)
                 self._lengths[sizes.symbols(node["length"])[0]] = length
-            self._costs[node] = self._own_cost(node)
+            self._costs[node] = min(self._own_cost(node), LOAD_COST if node in stored else 1e6)
 
     def size(self, size: Size) -> int:
         if size not in self._sizes:
@@ -53,8 +53,10 @@ class Estimates:
         if not can_inline(node):
             return LOAD_COST if node.shape and node.op != "expand" else 0
         inputs = sum(self._costs[given] for given in set(node.inputs))
+        if node.op == "view" and self.size(sizes.product(node.inputs[0].shape)) < self.size(sizes.product(node.shape)):
+            return min(inputs, LOAD_COST)  # what is broadcast will be hoisted or stored
         if node.op.startswith("reduce"):
             share = self.size(sizes.product(node.inputs[0].shape)) / self.size(sizes.product(node.shape))
             inputs = (inputs + 1) * (share if node.op == "reduce" else max(share, TYPICAL_RUN))
         # What is computed from scalars is computed once, outside all loops.
-        return min(inputs + op_cost(node), 1e6) if node.shape else 0
+        return inputs + op_cost(node) if node.shape else 0

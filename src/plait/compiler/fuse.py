@@ -63,7 +63,7 @@ def fuse(graph: Graph) -> Fusion:
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, graph.live()
-        self.estimates, self.domains = Estimates(self.nodes), Domains(self.nodes)
+        self.estimates, self.domains = Estimates(self.nodes, set(graph.roots())), Domains(self.nodes)
         self.groups: list[Group] = []
         self.refusals: dict[Node, str] = {}
         self.uses: defaultdict[Node, dict[Use, None]] = defaultdict(dict)
@@ -157,7 +157,7 @@ class _Fuser:
         for atom in sizes.atoms(*at):
             if isinstance(atom, Loaded):
                 self._demand(group, path, atom.element)
-                self._need_sizes(group, 0 if atom.trusted else atom.extent)
+                self._need_sizes(group, atom.extent)
 
     def _demand_loops(self, group: Group, path: Path, statement: Store | Accumulate, start: int = 0) -> None:
         for loop in path[start:]:

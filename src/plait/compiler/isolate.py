@@ -3,6 +3,7 @@
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node, Output
+from plait.ir.plan import base_of
 from plait.ir.primitives import RUN_AS_CALLS, is_elementwise
 from plait.ir.sizes import Shape, nonnegative, positions
 
@@ -15,7 +16,7 @@ def isolate(graph: Graph) -> Graph:
 
     def own(node: Node) -> Node:
         result.source = node.source
-        while node in taken or node.op == "measure":
+        while node in taken or node.op in ("measure", "literal"):
             node = result.add("stored", node)
         taken.add(node)
         return node
@@ -30,7 +31,11 @@ def isolate(graph: Graph) -> Graph:
     return result
 
 
-def _isolated(graph: Graph, node: Node, _: Node) -> Node | None:
+def _isolated(graph: Graph, node: Node, _: Node) -> Node:
+    in_memory = node.inputs if node.op in RUN_AS_CALLS or node.op == "measure" else [base_of(node)]
+    if literals := [given for given in in_memory if given and given.op == "literal"]:
+        inputs = [graph.add("stored", given) if given in literals else given for given in node.inputs]
+        node = graph.add(node.op, *inputs, **{k: v for k, v in node.attributes.items() if k != "length"})
     if node.op in ("gather", "scatter", "deal"):
         _assume_something_to_clamp_to(graph, node)
     if node.op == "update" and _reads_elsewhere(node.inputs[1], node.inputs[0], node["index"]):
@@ -40,7 +45,7 @@ def _isolated(graph: Graph, node: Node, _: Node) -> Node | None:
         base, *rest = node.inputs
         apart = [graph.add("stored", x) if _reads_elsewhere(x, base, None) else x for x in rest]
         return graph.add("scatter", base, *apart, **node.attributes)
-    return None
+    return node
 
 
 def _assume_something_to_clamp_to(graph: Graph, node: Node) -> None:

@@ -35,9 +35,9 @@ def rewrite(
         if node.defines:
             del attributes["length"]
         copy = copier(result, node, [copies[given] for given in node.inputs], attributes)
+        copies[node] = copy = rule(result, copy, node) or copy
         if node.defines and copy.defines != node.defines:
             values[node.defines] = copy["length"]
-        copies[node] = rule(result, copy, node) or copy
     result.outputs = [Output(copies[node], axes) for node, axes in graph.outputs]
     result.paired = graph.paired
     written = {copies[parameter]: copies[value] for parameter, value in graph.writes.items()}

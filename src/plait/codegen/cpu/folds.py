@@ -62,9 +62,8 @@ class Accumulator:
         self.state = after
         if self._noted:
             count, terms = self._noted
-            with self._b.when(count.value < SHORT_AXIS, rare=True), across.each_lane(lanes, value) as [term]:
-                terms[count.value] = term
-                count.value += 1
+            with self._b.when(count.value < SHORT_AXIS, rare=True):
+                across.append_lanes(terms, count, value, lanes)
 
     def scan(self, value: Value, lanes: Lanes) -> Value:
         combiner, value, [carry] = self._reducer.combiner, value.splat(lanes.width), self.state

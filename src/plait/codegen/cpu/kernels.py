@@ -78,12 +78,12 @@ class KernelCode:
     def _sizes(self) -> Iterator[Size]:
         kernel = self._kernel
         yield from (kernel.blocks or 0, kernel.chunks or 0, *(run.extent for run in kernel.counted_runs))
-        yield from (sizes.product(node.shape[1:]) for node in kernel.written if node.op == "deal")
+        yield from (size for node in self._nodes for size in node.shape)
         for statement in walk(kernel.body):
             if not isinstance(statement, Loop):
                 element = accessed(statement)
                 yield (size := number_in(statement) if element is None else self._plan.offset(element))
-                yield from (a.extent for a in sizes.atoms(size) if isinstance(a, Loaded) and not a.trusted)
+                yield from (atom.extent for atom in sizes.atoms(size) if isinstance(atom, Loaded))
             elif not isinstance(variable := statement.variable, Run):
                 yield from (*(each.extent for each in statement.absorbed), variable.extent)
                 yield variable.count if isinstance(variable, Span) else 0

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.codegen import elementwise
-from plait.codegen.builder import Builder
+from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
 from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller
 from plait.ir.primitives import BOOL, INT64
@@ -31,12 +30,17 @@ class Place(NamedTuple):
 
     memory: Pointer
     offset: Value
-    stride: int | None
+    stride: Value | None
 
     @property
-    def is_dense(self) -> bool:
-        """Whether the lanes lie so close together that whole vectors are moved, and shuffled."""
-        return self.stride is not None and 0 < abs(self.stride) <= WIDEST_SHUFFLED_STRIDE
+    def is_uniform(self) -> bool:
+        return self.stride is not None and self.stride.literal == 0
+
+    @property
+    def dense_stride(self) -> int:
+        """The stride, if the lanes lie so close together that whole vectors are moved and shuffled; otherwise 0."""
+        stride = None if self.stride is None else self.stride.literal
+        return stride if isinstance(stride, int) and abs(stride) <= WIDEST_SHUFFLED_STRIDE else 0
 
 
 def first_lanes(number: Value, lanes: int) -> Value:
@@ -80,60 +84,75 @@ def _lane_at(places: list[int], stride: int) -> list[int]:
     return [places.index(place) if place in places else len(places) for place in range(len(places) * stride)]
 
 
-def _offsets(place: Place, count: int) -> Value:
+def _offsets(place: Place, width: int) -> Value:
     if place.stride is None:
         return place.offset
-    return place.offset + place.offset.builder.vector([lane * place.stride for lane in range(count)])
+    return place.offset + place.stride * place.offset.builder.vector(range(width))
 
 
 def load(place: Place, lanes: Lanes) -> Value:
-    memory, offset, stride = place
-    if stride == 0:
+    memory, offset, stride, b = place.memory, place.offset, place.dense_stride, place.memory.builder
+    if place.is_uniform:
         return memory[offset]
     if stride == 1:
         return memory.load(offset, lanes.width, lanes.mask)
-    if stride is None or abs(stride) > WIDEST_SHUFFLED_STRIDE:
+    if stride:
+        start, places, mask = _spread(b, lanes, stride)
+        return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
+    if place.stride is None or lanes.mask is not None:
         return memory.load(_offsets(place, lanes.width), mask=lanes.mask)
-    start, places, mask = _spread(memory.builder, lanes, stride)
-    return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
+    # Unlike a gather, single loads are followed by the hardware's prefetcher.
+    vector, first = b.constant(0, memory.dtype, lanes.width), memory + offset
+    for lane in range(lanes.width):
+        vector = vector.with_lane(lane, first[place.stride * lane])
+    return vector
 
 
 def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") -> None:
     """Lanes that meet at one element take their turns in order."""
-    (memory, offset, stride), b, value = place, value.builder, value.splat(lanes.width)
-    shuffled = stride in (1, -1) or (stride and abs(stride) <= WIDEST_SHUFFLED_STRIDE and has_mask_registers())
-    if lanes.width > 1 and not shuffled:
+    memory, offset, stride, value = place.memory, place.offset, place.dense_stride, value.splat(lanes.width)
+    if lanes.width > 1 and not (stride in (1, -1) or (stride and has_mask_registers())):
         # Scatter instructions are no faster than this, and cannot combine.
-        with each_lane(lanes, _offsets(place, lanes.width), value) as [at, one]:
-            store(Place(memory, at, 0), one, Lanes(), combiner)
+        def store_one(at: Value, one: Value) -> None:
+            store(Place(memory, at, at.like(0)), one, Lanes(), combiner)
+
+        for_each_lane(lanes, store_one, _offsets(place, lanes.width), value)
         return
     if combiner != "assign":
         value = elementwise.apply(combiner, load(place, lanes), value)
     if lanes.width == 1 or stride == 1:
         memory.store(offset, value, lanes.mask)
     else:
-        assert stride
-        start, places, mask = _spread(b, lanes, stride)
+        start, places, mask = _spread(value.builder, lanes, stride)
         memory.store(offset + start, value.shuffle(_lane_at(places, abs(stride))), mask)
 
 
-@contextlib.contextmanager
-def each_lane(lanes: Lanes, *vectors: Value) -> Iterator[list[Value]]:
-    """Loops over the lanes that are on, in order, giving that lane of each vector."""
+def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) -> None:
+    """Emits `action` for the lanes that are on, in order, with that lane of each vector."""
     b = vectors[0].builder
     spilled = [b.stack(vector.dtype, lanes.width) for vector in vectors]
     for memory, vector in zip(spilled, vectors, strict=True):
         memory[0] = vector.splat(lanes.width)
     if lanes.mask is None:
-        with b.loop(0, lanes.width) as lane:
-            yield [memory[lane] for memory in spilled]
+        group = min(lanes.width, 8)
+        with b.loop(0, lanes.width, group) as first:
+            for lane in range(group):
+                action(*(memory[first + lane] for memory in spilled))
         return
     left = b.variable(lanes.mask.bitmask())
     with b.forever() as way_out:
         bits = left.value
         way_out.when(bits == 0)
-        yield [memory[intrinsic("cttz", bits)] for memory in spilled]
+        action(*(memory[intrinsic("cttz", bits)] for memory in spilled))
         left.value = bits & (bits - 1)
+
+
+def append_lanes(memory: Pointer, length: Variable, value: Value, lanes: Lanes) -> None:
+    def append(one: Value) -> None:
+        memory[length.value] = one
+        length.value += 1
+
+    for_each_lane(lanes, append, value)
 
 
 def store_packed(memory: Pointer, offset: Value, value: Value, mask: Value, spare: Value) -> None:
@@ -144,10 +163,7 @@ def store_packed(memory: Pointer, offset: Value, value: Value, mask: Value, spar
     b, wide = memory.builder, np.dtype(f"i{max(memory.dtype.itemsize, 4)}")
     width = register_bytes() // wide.itemsize
     if register_bytes() < 32 or mask.lanes < width:
-        position = b.variable(offset)
-        with each_lane(Lanes(mask.lanes, mask), value) as [one]:
-            memory[position.value] = one
-            position.value += 1
+        append_lanes(memory, b.variable(offset), value, Lanes(mask.lanes, mask))
         return
     narrow = value.dtype.itemsize < 4
     words = (value.to(wide) if narrow else value.view(wide)).splat(mask.lanes)

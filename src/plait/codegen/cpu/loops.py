@@ -10,7 +10,7 @@ from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.lanes import Lanes, Place
-from plait.codegen.cpu.prefetch import CACHE_LINE, distance_ahead
+from plait.codegen.cpu.prefetch import prefetch
 from plait.codegen.cpu.vectorize import HEAVY_BODY, body_cost, has_mask_registers, is_predicate
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
@@ -64,11 +64,12 @@ class LoopEmitter:
         self.b, self.plan, self.widths, self.memory = b, plan, widths, memory
         self.atoms = known  # for the variable that runs across the lanes, its value in the first
         self.values: dict[Element, Value] = {}
+        self.definitions: dict[Element, Load | Compute] = {}
         self.accumulators: dict[Element, Accumulator] = {}
         self.positions: dict[Varying, Position] = {}
         self.scratch: dict[Element, Pointer] = {}
-        self._lanes = Lanes()
-        self._nest: list[Loop] = []
+        self.lanes = Lanes()
+        self.nest: list[Loop] = []
         self._across: Varying | None = None
         self._packed: dict[Atom, _Packed] = {}
 
@@ -84,41 +85,43 @@ class LoopEmitter:
         if atom in self._packed:
             return self._packed[atom].first + across.ranks(self._packed[atom].mask)
         value = self.atoms[atom]
-        return value + self.b.vector(range(self._lanes.width)) if atom == self._across else value
+        return value + self.b.vector(range(self.lanes.width)) if atom == self._across else value
 
-    def _place(self, element: Element) -> Place:
+    def place(self, element: Element) -> Place:
         node, offset = element.node, self.plan.offset(element)
         memory = self.b.table(node.array) if node.op == "literal" else self.memory[node]
         if self._across is None:
-            return Place(memory, self.size(offset), 0)
-        stride, rest = sizes.split(offset, self._across)
-        if isinstance(stride, int) and (start := self.size(rest)).lanes == 1:
+            return Place(memory, self.size(offset), self.b.constant(0))
+        stride, start = map(self.size, sizes.split(offset, self._across))
+        if stride.lanes == start.lanes == 1:
             return Place(memory, start + self.atoms[self._across] * stride, stride)
-        return Place(memory, self.size(offset).splat(self._lanes.width), None)
+        return Place(memory, self.size(offset).splat(self.lanes.width), None)
 
     def _scratch_place(self, element: Element, variable: Varying) -> Place:
-        rows = 1 if variable == self._across else self._lanes.width
-        return Place(self.scratch[element], self.atoms[variable] * rows, int(self._lanes.width > 1))
+        rows = 1 if variable == self._across else self.lanes.width
+        return Place(self.scratch[element], self.atoms[variable] * rows, self.b.constant(self.lanes.width > 1))
 
     # Statements
 
     def emit(self, body: list[Statement], variable: Varying | None = None) -> None:
-        whole = Lanes(self._lanes.width)  # scratch has room for every lane
+        whole = Lanes(self.lanes.width)  # scratch has room for every lane
         for statement in body:
+            if isinstance(statement, Load | Compute):
+                self.definitions[statement.element] = statement
             match statement:
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
                     self.values[element] = compute(self.b, element.node, [self.values[x] for x in operands])
                 case Load(element) | Compute(element):
-                    self.values[element] = across.load(place := self._place(element), self._lanes)
-                    self._look_ahead(element, place)
+                    self.values[element] = across.load(place := self.place(element), self.lanes)
+                    prefetch(self, element, place)
                 case Number(element, value):
                     self.values[element] = self.size(value)
                 case Accumulate(element, value, ordinal):
                     accumulator = self.accumulators[element]
                     if element.node.op == "scan":
-                        self.values[element] = accumulator.scan(self.values[value], self._lanes)
+                        self.values[element] = accumulator.scan(self.values[value], self.lanes)
                     else:
-                        accumulator.step(self.values[value], self.size(ordinal), self._lanes)
+                        accumulator.step(self.values[value], self.size(ordinal), self.lanes)
                 case Store():
                     self._store(statement)
                 case Keep(element) if variable:
@@ -132,20 +135,13 @@ class LoopEmitter:
         value, offset = self.values[store.value], self.plan.offset(store.element)
         for run, (first, mask, stop) in self._packed.items():
             stride, rest = sizes.split(offset, run)
-            plain = stride == 1 and store.combiner == "assign" and mask is self._lanes.mask
+            plain = stride == 1 and store.combiner == "assign" and mask is self.lanes.mask
             if plain and (start := self.size(rest)).lanes == 1:
                 spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
                 across.store_packed(self.memory[store.element.node], start + first, value, mask, spare)
                 return
-        across.store(place := self._place(store.element), value, self._lanes, store.combiner)
-        self._look_ahead(store.element, place)
-
-    def _look_ahead(self, element: Element, place: Place) -> None:
-        if place.is_dense and (ahead := distance_ahead(self.plan.offset(element), self._nest, place)) is not None:
-            itemsize = place.memory.dtype.itemsize
-            start = place.offset + self.size(ahead)
-            for line in range(0, self._lanes.width * abs(place.stride or 1) * itemsize, CACHE_LINE):
-                place.memory.prefetch(start + line // itemsize)
+        across.store(place := self.place(store.element), value, self.lanes, store.combiner)
+        prefetch(self, store.element, place)
 
     # Loops
 
@@ -183,13 +179,13 @@ class LoopEmitter:
         for fold in loop.folds:
             path = _path_to(fold, loop)
             spread = next((inner for inner in path if inner in self.widths), None)
-            lanes = self.widths[spread] if spread else self._lanes.width
+            lanes = self.widths[spread] if spread else self.lanes.width
             self.accumulators[fold] = Accumulator(self.b, fold.node, lanes, stop - start, path, spread is not None)
 
     def loop(self, loop: Loop, start: Value, stop: Value) -> None:
-        self._nest.append(loop)
+        self.nest.append(loop)
         self._steps(loop, start, stop)
-        self._nest.pop()
+        self.nest.pop()
 
     def _steps(self, loop: Loop, start: Value, stop: Value) -> None:
         b, width = self.b, self.widths.get(loop)
@@ -201,7 +197,9 @@ class LoopEmitter:
         fixed = loop.extent if isinstance(loop.variable, Index) and start.literal == 0 else None
         has_tail = not isinstance(fixed, int) or fixed % width
         # One masked body is half the code, and has no tail to mispredict.
-        if has_tail and has_mask_registers() and (body_cost(loop) > HEAVY_BODY or not isinstance(loop.variable, Index)):
+        scatters = any(isinstance(statement, Store) and not statement.distinct for statement in walk(loop.body))
+        heavy = body_cost(loop) > HEAVY_BODY and not scatters
+        if has_tail and has_mask_registers() and (heavy or not isinstance(loop.variable, Index)):
             with b.loop(start, stop, width) as first:
                 self._vector(loop, first, Lanes(width, across.first_lanes(stop - first, width)))
             return
@@ -221,12 +219,12 @@ class LoopEmitter:
 
     @contextlib.contextmanager
     def _working_on(self, lanes: Lanes) -> Iterator[None]:
-        before, self._lanes = self._lanes, lanes
+        before, self.lanes = self.lanes, lanes
         yield
-        self._lanes = before
+        self.lanes = before
 
     def _under_mask(self, loop: Loop, run: Run) -> None:
-        lanes = self._lanes.narrowed(self.values[run.repeats])
+        lanes = self.lanes.narrowed(self.values[run.repeats])
         assert lanes.mask is not None
         simple = lanes.width > 1 and body_cost(loop) <= HEAVY_BODY
         simple &= all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))

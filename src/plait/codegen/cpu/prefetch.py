@@ -1,34 +1,91 @@
-"""How far ahead of an access to ask for memory.
+"""Asks for memory ahead of its use.
 
-Hardware prefetchers lose a stream that is read in bursts, between stretches of arithmetic or one row at a time.
-Asking ahead makes such kernels two to three times as fast.
+Hardware prefetchers lose a stream that is read in bursts, between stretches of arithmetic or one row at a time, and
+cannot follow indices at all. Asking ahead makes such kernels two to three times as fast.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from plait.codegen.cpu.lanes import Place
+from plait.codegen.values import Value
 from plait.ir import sizes
-from plait.ir.kernel import Chunk, Loaded, Loop, Span
-from plait.ir.sizes import Index, Size
+from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Span
+from plait.ir.plan import row_major
+from plait.ir.primitives import INT64
+from plait.ir.sizes import Index, Size, Varying
 
-CACHE_LINE = 64
+if TYPE_CHECKING:
+    from plait.codegen.cpu.loops import LoopEmitter
+
+_CACHE_LINE = 64
 _STREAM_DISTANCE = 4096  # bytes
+_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 64
+_CACHED_TABLE = 1 << 20  # bytes
 
 
-def distance_ahead(offset: Size, nest: Sequence[Loop], place: Place) -> Size | None:
-    """In elements, for a vector access at `offset` inside the loops of `nest`; None if it is no stream."""
+def prefetch(emitter: LoopEmitter, element: Element, place: Place) -> None:
+    """Called beside each access. A wrong guess costs only time, since any address may be prefetched."""
+    offset = emitter.plan.offset(element)
+    if indices := {atom for atom in sizes.atoms(offset) if isinstance(atom, Loaded)}:
+        if len(indices) == 1 and element.node.op != "literal":
+            _follow_index(emitter, element, place, *indices)
+    elif place.dense_stride:
+        ahead = _stream_distance(offset, emitter.nest, _STREAM_DISTANCE // place.memory.dtype.itemsize)
+        if ahead is not None:
+            _prefetch_lanes(place, place.offset + emitter.size(ahead), emitter.lanes.width)
+
+
+def _prefetch_lanes(place: Place, start: Value, width: int) -> None:
+    per_line = _CACHE_LINE // place.memory.dtype.itemsize
+    for line in range(0, max(width * abs(place.dense_stride), 1), per_line):
+        place.memory.prefetch(start + line)
+
+
+def _stream_distance(offset: Size, nest: Sequence[Loop], elements: int) -> Size | None:
+    """How far on in memory the loops will be after so many `elements`; None if what they read stays cached."""
     used = set(sizes.atoms(offset))
-    if any(isinstance(atom, Loaded | Chunk) for atom in used):
+    if Chunk() in used or (nest[0].variable not in used and not any(isinstance(atom, Span) for atom in used)):
         return None
-    if nest[0].variable not in used and not any(isinstance(atom, Span) for atom in used):
-        return None  # every row reads it, so it is in the cache
-    remaining = _STREAM_DISTANCE // place.memory.dtype.itemsize
-    for loop in reversed(nest):
-        if loop.variable in used:
-            short = isinstance(loop.variable, Index) and isinstance(loop.extent, int) and loop.extent <= remaining
-            if not short or loop is nest[0]:
-                step = sizes.split(offset, loop.variable)[0]
-                return None if any(isinstance(atom, sizes.Varying) for atom in sizes.atoms(step)) else step * remaining
-            assert isinstance(loop.extent, int)
-            remaining = -(-remaining // max(loop.extent, 1))
+    for loop in (loop for loop in reversed(nest) if loop.variable in used):
+        extent = loop.extent
+        if loop is nest[0] or not isinstance(loop.variable, Index) or not isinstance(extent, int) or extent > elements:
+            step = sizes.split(offset, loop.variable)[0]
+            return None if any(isinstance(atom, Varying) for atom in sizes.atoms(step)) else step * elements
+        elements = -(-elements // max(extent, 1))
     return None
+
+
+def _index_source(element: Element, definitions: Mapping[Element, Load | Compute]) -> Element | None:
+    """The load that an index is, give or take its dtype and the wrapping of negative ones."""
+    match definitions.get(element):
+        case Load() if element.at:
+            return element
+        case Compute(_, operands) if element.node.op in ("convert", "select", "gather"):
+            return _index_source(operands[-1], definitions)
+    return None
+
+
+def _follow_index(emitter: LoopEmitter, element: Element, place: Place, index: Loaded) -> None:
+    """Prefetches what the index a few steps on will select."""
+    source = _index_source(index.element, emitter.definitions)
+    if source is None or source.node.dtype.kind not in "iu":
+        return
+    stored, here = emitter.plan.buffers[source.node], emitter.place(source)
+    if stored.strides != row_major(stored.shape) or any(isinstance(a, Loaded) for a in sizes.atoms(*source.at)):
+        return
+    scale, rest = map(emitter.size, sizes.split(emitter.plan.offset(element), index))
+    if here.is_uniform and place.stride is not None:
+        count, first = 1, here.offset + (_ROWS_AHEAD if place.dense_stride else _ELEMENTS_AHEAD)
+        rest = place.offset - scale * emitter.size(index.size)
+    elif here.dense_stride == 1 and rest.lanes == 1:
+        count, first = emitter.lanes.width, here.offset + _ELEMENTS_AHEAD
+    else:
+        return
+    table_bytes = scale * emitter.size(index.extent) * place.memory.dtype.itemsize
+    in_range = first + count <= emitter.size(sizes.product(stored.shape))
+    with emitter.b.when((table_bytes > _CACHED_TABLE) & in_range):
+        for step in range(count):
+            _prefetch_lanes(place, rest + scale * here.memory[first + step].to(INT64), emitter.lanes.width)

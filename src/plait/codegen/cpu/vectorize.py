@@ -189,7 +189,7 @@ class Vectorizer:
         if irregular or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
             registers = 1
         elif loop is self._outer or isinstance(extent, int):
-            registers = 4 if cost > HEAVY_BODY / 2 or loop is not self._outer else 2
+            registers = 4 if cost > HEAVY_BODY / 2 or loop.folds or loop is not self._outer else 2
         else:
             registers = 2
         if ordered_folds(loop):
