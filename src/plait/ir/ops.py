@@ -171,6 +171,8 @@ def total(graph: Graph, counts: Node) -> Node:
 
 def expand(graph: Graph, counts: Node) -> Node:
     """`np.flatnonzero` of a mask; `np.repeat(np.arange(counts.size), counts.ravel())` of int64 counts."""
+    if 0 in counts.shape:
+        return graph.add("empty", shape=(0,), dtype=INT64)
     if counts.dtype != BOOL:
         graph.add(
             "check", insert_common(graph, "less", graph.add("bitcast", counts, dtype=np.dtype("u8")), LONGEST_RUN)

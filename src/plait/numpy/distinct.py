@@ -72,3 +72,14 @@ def unique(
 @implements(np.unique_values)
 def unique_values(x: Any) -> Any:
     return unique(x, equal_nan=False)
+
+
+def _named(function: Any, **wanted: bool) -> None:
+    """The array API's spellings give named tuples, whose types NumPy does not export."""
+    kind = type(function(np.empty(0)))
+    implements(function)(lambda x: kind(*unique(x, equal_nan=False, **wanted)))
+
+
+_named(np.unique_all, return_index=True, return_inverse=True, return_counts=True)
+_named(np.unique_counts, return_counts=True)
+_named(np.unique_inverse, return_inverse=True)

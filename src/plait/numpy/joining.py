@@ -61,7 +61,8 @@ def concatenate(
 ) -> LazyArray:
     parts = as_arrays(arrays)
     if axis is None:
-        require(isinstance(arrays, LazyArray) or {int, float}.isdisjoint(map(kind_of, arrays)), "a part is a number")
+        kinds = () if isinstance(arrays, LazyArray) else map(kind_of, arrays)
+        require({int, float, complex}.isdisjoint(kinds), "a Python number would adopt the others' dtype")
         parts, axis = [along(part, None)[0] for part in parts], 0
     require(len({part.ndim for part in parts}) == 1, "the parts differ in rank")
     require(out is None or dtype is None, "`out` and `dtype` are both given")

@@ -72,7 +72,7 @@ def select(x: LazyArray, key: tuple[Any, ...]) -> Selection:
     axis = 0
     for entry in entries:
         if isinstance(entry, LazyArray):
-            whole = [slice(None)] * _axes_taken(entry) or [None]  # a lone truth value masks a new axis
+            whole: list[Any] = [slice(None)] * _axes_taken(entry) or [None]  # a lone truth value masks a new axis
             arrays.append(entry if _axes_taken(entry) else entry.reshaped((1,)))
             covered += range(axis, axis := axis + len(whole))
             basic += whole
@@ -108,6 +108,12 @@ def _indices(selection: Selection, order: Order) -> list[Node]:
     return [ops.broadcast_to(graph(), node, shape) for node in nodes]
 
 
+def _selected_order(selection: Selection) -> Order:
+    """NumPy follows the memory of the indices only where each selects a single element."""
+    single = all(selection.base.shape[axis] == 1 for axis in selection.other)
+    return result_order(selection.arrays) if single and selection.mask is None else c_order(selection.rank)
+
+
 def _other_order(selection: Selection) -> Order:
     base, other = selection.base, selection.other
     return kept_order(permute(base.shape, other), permute(base.spacing, other))
@@ -119,7 +125,7 @@ def read(selection: Selection) -> tuple[Node, Order]:
     table = selection.base.node_in(selection.covered + permute(selection.other, inner))
     if (mask := selection.mask) is not None:
         return ops.compress(graph(), table, mask.node), selection.result_axes((0,), inner)
-    outer = result_order(selection.arrays)
+    outer = _selected_order(selection)
     return graph().add("gather", table, *_indices(selection, outer)), selection.result_axes(outer, inner)
 
 
@@ -157,9 +163,9 @@ def _scatter_into_storage(selection: Selection, values: Node, combiner: str) -> 
     base, covered, other, mask = selection.base, selection.covered, selection.other, selection.mask
     unknowns = [Index(axis, base.shape[axis]) for axis in covered]
     maps = [_linear(place, unknowns) for place in base.index]
-    if None in maps or not maps or (mask is not None and mask.ndim > 1):
+    if None in maps or not maps or base.dtype != base.storage.dtype or (mask is not None and mask.ndim > 1):
         return False
-    outer, inner = result_order(selection.arrays), _other_order(selection)
+    outer, inner = _selected_order(selection), _other_order(selection)
     indices = _indices(selection, outer) if mask is None else [ops.expand(graph(), mask.node)]
 
     # The loops follow memory, with the selected axes in place of the outermost covered one.

@@ -20,6 +20,7 @@ from plait.numpy.shapes import atleast_1d, broadcast_to
 from plait.numpy.ufuncs import apply, elementwise
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
+from plait.tracing.layout import iteration_order
 from plait.tracing.table import implements
 
 _MOST_DIFFERENCES = 16
@@ -78,8 +79,8 @@ def reduceat(
     """A segment runs to the next index, or to the end. One that would be empty is its first element alone."""
     x, given = as_array(array), as_indices(indices)
     require(given.ndim == 1 and np.can_cast(given.dtype, INT64), "the indices are not a vector of integers")
-    (combiner, wide), order = _accumulator(ufunc, x, dtype, out), result_order([x])
-    reduced = as_axis(axis, x.ndim)
+    (combiner, wide), reduced = _accumulator(ufunc, x, dtype, out), as_axis(axis, x.ndim)
+    order = iteration_order([(*x.spacing[:reduced], 0, *x.spacing[reduced + 1 :])])
     starts = ops.checked_index(graph(), given.node, x.shape[reduced], wrap=False)
     following = _shifted(starts, ops.size_value(graph(), x.shape[reduced]))
     stops = elementwise("maximum", following, ops.insert_common(graph(), "add", starts, 1))

@@ -37,7 +37,7 @@ def at(ufunc: np.ufunc, a: LazyArray, indices: Any, b: Any, /) -> None:
     require(dtype == a.dtype, "each step changes the dtype")
     node = as_node(values, loop)
     node = elementwise("negative", node) if ufunc is np.subtract else node
-    if loop.kind == "f" and ufunc not in _EXTREMES and not _is_exact(values.node, dtype):
+    if loop.kind in "fc" and ufunc not in _EXTREMES and not _is_exact(values.node, dtype):
         wide = a.copy(a.order, loop)  # NumPy rounds the totals to the array's dtype, but not the values
         keys.write(keys.select(wide, entries), node, combiner)
         a.write(wide.node)
@@ -81,5 +81,4 @@ def _bins(ids: Node, least: Size) -> Size:
     check(LazyArray.new(ids) >= 0)
     highest = LazyArray.result(graph().add("reduce", ids, combiner="maximum", axes=(0,)))
     check(highest < np.iinfo(INT64).max)
-    needed = (highest + 1) * (as_array(ids.shape[0]) > 0)
-    return as_length(apply(np.maximum, needed, least))
+    return as_length(apply(np.maximum, highest + 1, least))
