@@ -7,6 +7,7 @@ from differential import outcome
 
 import plait
 from benchmarks.workloads import WORKLOADS
+from examples.neighbor_sampling import embed, random_graph
 
 
 def inputs(name, n):
@@ -51,3 +52,12 @@ def test_gathered_rows_are_never_built(name):
     args = inputs(name, 1_000_000)
     gathered = len(args[1]) * args[0][0].nbytes
     assert plait.explain(WORKLOADS[name].function, *args).peak_bytes < gathered / 4
+
+
+def test_the_neighbor_sampling_example():
+    rng = np.random.default_rng(0)
+    graph, features = random_graph(rng, 2_000, mean_degree=4), rng.standard_normal((2_000, 8), dtype=np.float32)
+    jitted = plait.jit(embed, strict=True)
+    for batch in 0, 1, 50:
+        args = *graph, features, rng.permutation(2_000)[:batch], (3, 5), rng
+        assert_same(outcome(jitted, args), outcome(embed, args), exact=False)
