@@ -1,0 +1,88 @@
+"""The parts of NumPy that are more than a call with a rule: its own Python code, and objects that are subscripted."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from typing import Any
+
+import numpy as np
+
+from plait.frontend.calls import handles, invoke, subscripts
+from plait.frontend.functions import call_instrumented
+from plait.numpy.flat import read_flat, write_flat
+from plait.numpy.index_tricks import SUBSCRIPTS
+from plait.numpy.rounding import all_equal
+from plait.tracing import dispatch
+from plait.tracing.array import LazyArray
+from plait.tracing.context import StandIn, current, require
+from plait.tracing.program import Known
+from plait.tracing.table import Attribute
+
+# These need no rule: NumPy writes them in Python, out of calls that have rules.
+TRACED_AS_WRITTEN = (
+    *(np.allclose, np.atleast_3d, np.fliplr, np.flipud, np.unstack),
+    *(np.hsplit, np.vsplit, np.dsplit, np.dstack, np.resize, np.diag_indices),
+    *(np.fix, np.sinc, np.unwrap, np.polyval, np.vander, np.asarray_chkfinite),
+    *(np.bartlett, np.blackman, np.hamming, np.hanning),
+)
+
+
+def _trace_as_written(function: Any) -> None:
+    @handles(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        dispatch.prepare(current(), (args, tuple(kwargs.values())))  # declines what could override the function
+        return call_instrumented(current().heap.admit(Known(inspect.unwrap(function))), args, kwargs)
+
+
+for _function in TRACED_AS_WRITTEN:
+    _trace_as_written(_function)
+
+
+@handles(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    """No rule can give a bool that depends on the data: it would have to launch."""
+    require(type(equal_nan) is bool)
+    return invoke(bool, dispatch.record(current(), all_equal, (a1, a2, equal_nan), {}))
+
+
+@subscripts(*{type(method.__self__) for method in SUBSCRIPTS.values()}, type(np.s_))
+def _index_trick(operation: Any, owner: Any, key: Any, *value: Any) -> Any:
+    trace = current()
+    require(operation is operator.getitem and (id(owner) in SUBSCRIPTS or owner is np.s_ or owner is np.index_exp))
+    trace.program.check("{} is {}", trace.heap.source_of(owner), owner)
+    return dispatch.record(trace, SUBSCRIPTS[id(owner)], (key,), {}) if id(owner) in SUBSCRIPTS else owner[key]
+
+
+class Flat(StandIn):
+    """`array.flat`, for as long as it is only subscripted."""
+
+    # Generic handlers must see that the real iterator has these.
+    __len__ = __eq__ = None  # type: ignore[assignment]
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.real: Any = None
+
+    @property
+    def kind(self) -> type:
+        return np.flatiter
+
+    def reveal(self) -> Any:
+        if self.real is None:
+            self.real = current().heap.reveal(self.array).flat
+        return self.real
+
+
+@handles(Attribute("flat"))
+def _flat(array: Any, /) -> Flat:
+    require(type(array) is np.ndarray or (type(array) is LazyArray and not array.is_scalar))
+    return Flat(array)
+
+
+@subscripts(Flat)
+def _flat_item(operation: Any, flat: Flat, *args: Any) -> Any:
+    require(flat.real is None)  # a subscript rewinds the real iterator
+    return dispatch.record(
+        current(), read_flat if operation is operator.getitem else write_flat, (flat.array, *args), {}
+    )

@@ -1,0 +1,98 @@
+"""Counting values in bins."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from plait.ir import ops
+from plait.ir.primitives import FLOAT64, INT64
+from plait.ir.sizes import Size
+from plait.numpy.blocks import looked_up, spread, stretch, unwrapped
+from plait.numpy.conversion import asarray
+from plait.numpy.creation import arange
+from plait.numpy.operands import as_array, as_flag, as_length, as_operand, check, graph, is_integer, result_dtype
+from plait.numpy.ranges import linspace
+from plait.numpy.selection import clip, where
+from plait.tracing.array import LazyArray
+from plait.tracing.context import require
+from plait.tracing.extents import at_least
+from plait.tracing.layout import Order
+from plait.tracing.scalar import compute
+from plait.tracing.table import implements
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> tuple[Any, Any]:
+    x = as_array(a)
+    require(x.dtype.kind in "iuf", "the values are not real numbers")
+    edges, places = _in_equal_bins(x, as_length(bins), range) if is_integer(bins) else _between_edges(x, bins)
+    counts: Any = _tally(places, edges.size - 1, weights, x.order)
+    if density is not None and as_flag(density):
+        counts = counts / asarray(edges[1:] - edges[:-1], FLOAT64) / np.sum(counts)
+    return counts, edges
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return histogram(a, bins, range)[1]
+
+
+def _tally(places: LazyArray, count: Size, weights: Any, order: Order) -> LazyArray:
+    """The totals of `count` bins. One more takes what belongs in none."""
+    given = as_array(1 if weights is None else weights)
+    require(weights is None or (given.ndim == places.ndim and given.dtype.kind in "if"), "the weights do not fit")
+    for have, want in zip(given.shape, places.shape, strict=False):
+        ops.common_size(graph(), have, want)
+    dtype = FLOAT64 if given.dtype.kind == "f" else INT64
+    amounts = spread(given, places.shape, order, dtype).node_in(order)
+    table = graph().add(
+        "scatter", ops.full(graph(), (count + 1,), 0, dtype), amounts, places.node_in(order), combiner="add"
+    )
+    return asarray(stretch(LazyArray.new(table), 0, 0, count), given.dtype)
+
+
+def _outer_edges(x: LazyArray, bounds: Any) -> tuple[Any, Any]:
+    if bounds is None and not at_least(x.size, 1):
+        return 0, 1
+    ends: Any = (np.min(x), np.max(x)) if bounds is None else map(as_operand, bounds)
+    low, high = ends
+    if not isinstance(low, LazyArray) and not isinstance(high, LazyArray):
+        require(compute(math.isfinite, low) and compute(math.isfinite, high) and low <= high, "the range is invalid")
+        return (compute(operator.sub, low, 0.5), compute(operator.add, high, 0.5)) if low == high else (low, high)
+    require(not as_array(low).ndim and not as_array(high).ndim, "the range is not two numbers")
+    check(np.isfinite(as_array(low)) & np.isfinite(as_array(high)) & (low <= high))
+    if bounds is not None:
+        check(low != high)
+        return low, high
+    return unwrapped(where(low == high, low - 0.5, low)), unwrapped(where(low == high, high + 0.5, high))
+
+
+def _in_equal_bins(x: LazyArray, count: Size, bounds: Any) -> tuple[Any, LazyArray]:
+    graph().assume(count - 1)
+    low, high = _outer_edges(x, bounds)
+    dtype = result_dtype(x, low, high, 1.0)
+    edges = linspace(low, high, count + 1, dtype=dtype)
+    check(edges[:-1] < edges[1:])
+    # The edges decide. The estimate only has to come within one bin, which the second check makes sure of.
+    scale = as_operand(count) / (asarray(edges[-1], FLOAT64) - edges[0])
+    check(abs((asarray(edges, FLOAT64) - edges[0]) * scale - arange(count + 1)) < 0.5)
+    value = asarray(x, dtype)
+    inside = (x >= low) & (x <= high)
+    guess = asarray(clip(where(inside, (asarray(value, FLOAT64) - edges[0]) * scale, 0), None, count - 1), INT64)
+    place = guess - (value < looked_up(edges, guess)) + (value >= looked_up(edges, guess + 1))
+    return edges, where(inside, clip(place, 0, count - 1), count)
+
+
+def _between_edges(x: LazyArray, bins: Any) -> tuple[LazyArray, LazyArray]:
+    edges = asarray(bins)
+    require(edges.ndim == 1 and edges.dtype.kind in "iuf", "the edges are not a vector of real numbers")
+    graph().assume(edges.size - 2)
+    check(edges[:-1] <= edges[1:])
+    dtype, count = result_dtype(x, edges), edges.size - 1
+    table, value = asarray(edges, dtype), asarray(x, dtype)
+    after = LazyArray.new(graph().add("search", table.node, value.node_in(x.order), side="right"), x.order)
+    return edges, where(value == table[-1], count - 1, where(after == 0, count, after - 1))
