@@ -47,7 +47,7 @@ def test_a_negative_length_raises():
     [
         "np.zeros(2.0)",
         "np.zeros(2**61); x",
-        "np.zeros(3, complex)",
+        "np.zeros(3, np.float16)",
         "np.arange(300, dtype=np.int8)",
         "np.array([1, [2]])",
         "np.array([300], np.int8)",

@@ -22,9 +22,9 @@ def isolate(graph: Graph) -> Graph:
         return node
 
     def own_output(node: Node, axes: tuple[int, ...]) -> Output:
-        # An array that a call made cannot take another order of axes.
-        made_by_call = node.op == "result" or node.op in RUN_AS_CALLS
-        return Output(own(result.add("stored", node) if axes and made_by_call else node), axes)
+        # An array that an algorithm made would not own its data in another order of axes.
+        maker = node.inputs[0] if node.op == "result" else node
+        return Output(own(result.add("stored", node) if axes and maker.op in RUN_AS_CALLS - {"call"} else node), axes)
 
     result.outputs = [own_output(*output) for output in result.outputs]
     result.writes = {parameter: own(value) for parameter, value in result.writes.items()}
@@ -54,10 +54,7 @@ def _assume_something_to_clamp_to(graph: Graph, node: Node) -> None:
     table = node.shape[1:] if node.op == "deal" else node.inputs[0].shape
     for index, extent in zip(indices, table, strict=False):
         if not ops.in_range(index, extent):
-            count = sizes.product(index.shape)
-            # A gather under a mask also reads for the elements that the mask drops.
-            speculative = node.op == "gather" and any(s in graph.definitions for s in sizes.symbols(count))
-            graph.assume(extent - (1 if speculative else sizes.minimum(count, 1)))
+            graph.assume(extent - sizes.minimum(sizes.product(index.shape), 1))
 
 
 def _reads_elsewhere(value: Node, base: Node, index: Shape | None) -> bool:

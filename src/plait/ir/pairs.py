@@ -23,11 +23,7 @@ def as_pairs(z: Array) -> Array:
 
 
 def from_pairs(pairs: Array) -> Array:
-    """The complex array with the same memory: its owner, if `pairs` views all of one."""
-    z, owner = pairs.view(complex_dtype(pairs.dtype))[..., 0], pairs.base
-    if type(owner) is np.ndarray and (owner.dtype, owner.shape, owner.strides) == (z.dtype, z.shape, z.strides):
-        return owner
-    return z
+    return pairs.view(complex_dtype(pairs.dtype))[..., 0]
 
 
 def from_parts(real: Array, imaginary: Array) -> Array:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir.primitives import DTYPES
-from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, as_operand, assigned, result_dtype
+from plait.ir import ops, sizes
+from plait.ir.primitives import BOOL, COMPLEX_DTYPES, DTYPES
+from plait.numpy.blocks import fortran_or_c
+from plait.numpy.operands import as_array, as_dtype, as_flag, as_int, as_node, as_operand, assigned, graph, result_dtype
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.layout import Order, c_order
@@ -19,7 +21,9 @@ from plait.tracing.table import implements
 
 def order_like(x: LazyArray, order: Any) -> Order:
     """The memory order that NumPy's `order=` gives a copy of `x`."""
-    require(order in ("C", "F", "K"), f"the order {order!r} does not compile")
+    require(order in ("C", "F", "K", "A"), f"the order {order!r} does not compile")
+    if order == "A":
+        return fortran_or_c(x)
     return x.order if order == "K" else c_order(x.ndim)[:: 1 if order == "C" else -1]
 
 
@@ -28,12 +32,17 @@ def _conforms(x: LazyArray, dtype: Any, order: Any) -> bool:
 
 
 @implements(np.array)
-def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> LazyArray:
-    require(copy is True or copy is None, "a copy is forbidden")
+def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> LazyArray:
+    require(copy is None or type(copy) is bool, "`copy` is not a bool")
+    require(order != "A", "the order 'A' does not compile")
+    if as_int(ndmin):
+        x = array(object, dtype, copy=copy, order=order)
+        return x[(None,) * (as_int(ndmin) - x.ndim)] if as_int(ndmin) > x.ndim else x
     order = order or "K"
     is_array = isinstance(object, LazyArray) and not object.is_scalar
-    if is_array and copy is None and _conforms(object, dtype, order):
+    if is_array and not copy and _conforms(object, dtype, order):
         return object  # type: ignore[no-any-return]
+    require(copy is not False, "a copy is forbidden")
     x = as_array(object) if dtype is None or isinstance(object, LazyArray) else assigned(object, as_dtype(dtype))
     return x.copy(order_like(x, order), None if dtype is None else as_dtype(dtype))
 
@@ -57,12 +66,13 @@ def asfortranarray(a: Any, dtype: Any = None) -> LazyArray:
 
 @implements(np.copy)
 def copy(a: Any, order: Any = "K") -> LazyArray:
-    return array(a, order=order)
+    x = as_array(a)
+    return x.copy(order_like(x, order))
 
 
 @implements("copy")
 def _copy_method(a: LazyArray, order: Any = "C") -> LazyArray:
-    return LazyArray.result(a.node) if a.is_scalar else array(a, order=order)
+    return LazyArray.result(a.node) if a.is_scalar else copy(a, order)
 
 
 @implements("astype")
@@ -84,16 +94,33 @@ def _scalar_type(kind: type, value: Any, /) -> LazyArray:
     return x if x.ndim else LazyArray.result(x.node)
 
 
-for _dtype in DTYPES:
+for _dtype in DTYPES | COMPLEX_DTYPES:
     implements(_dtype.type)(functools.partial(_scalar_type, _dtype.type))
 
 
 @implements(np.copyto)
-def copyto(dst: LazyArray, src: Any, casting: Any = "same_kind") -> None:
+def copyto(dst: LazyArray, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     source = as_operand(src)
     given = source.dtype if isinstance(source, LazyArray) else result_dtype(dst, source)
     require(np.can_cast(given, dst.dtype, casting), "the cast is not allowed")
-    dst.write(as_node(source, dst.dtype))
+    node = ops.broadcast_to(graph(), as_node(source, dst.dtype), dst.shape)
+    if where is not True:
+        mask = as_array(where)
+        require(mask.dtype == BOOL, "`where` is not a mask")
+        node = graph().add("select", ops.broadcast_to(graph(), mask.node, dst.shape), node, dst.node)
+    dst.write(node)
+
+
+@implements("view")
+def view(a: LazyArray, /, dtype: Any = ...) -> LazyArray:
+    """The elements must keep their width."""
+    target = a.dtype if dtype is ... else as_dtype(dtype)
+    same_width = target.itemsize == a.dtype.itemsize and "c" not in (target.kind, a.storage.dtype.kind)
+    require(target == a.dtype or (same_width and target != BOOL), "the view changes the elements' width")
+    result = a.view(a.shape, sizes.positions(a.shape), a.strides, np.ndarray.view, target)
+    result.dtype = target
+    result.writeable &= a.storage.dtype != BOOL or target == BOOL  # it could store a byte other than 0 or 1
+    return result
 
 
 @implements("fill")
@@ -117,4 +144,4 @@ implements(bool)(functools.partial(_to_python, operator.truth))
 @implements("item")
 def item(a: LazyArray, /) -> Any:
     require(a.size == 1, "the array is not a single number")
-    return compute({"b": bool, "f": float}.get(a.dtype.kind, int), a.element())
+    return compute({"b": bool, "f": float, "c": complex}.get(a.dtype.kind, int), a.element())

@@ -92,7 +92,9 @@ def assign(x: LazyArray, key: tuple[Any, ...], value: Any) -> None:
     target, source = view(x, key), assigned(value, x.dtype)
     require(not (selects_element(x, key) and source.ndim), "an element is given a sequence")
     require(source.ndim <= target.ndim or not isinstance(value, list | tuple), "the sequence is too deep")
-    same_elements = (source.storage, source.shape, source.index) == (target.storage, target.shape, target.index)
+    same_elements = (
+        len({(each.storage, each.shape, each.index, each.part, each.dtype) for each in (source, target)}) == 1
+    )
     if not (same_elements and target.writeable and target.storage.written):  # as after `x[key] += y`
         target.write(fitted(source, target.shape))
 

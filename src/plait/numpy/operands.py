@@ -20,8 +20,8 @@ from plait.tracing.layout import Order, c_order, iteration_order
 from plait.tracing.scalar import Scalar
 from plait.tracing.trace import require_dtype
 
-# A Python int or float, constant or not, is weak: it adopts its partner's dtype.
-Operand: TypeAlias = LazyArray | Scalar | int | float
+# A Python int, float or complex, constant or not, is weak: it adopts its partner's dtype.
+Operand: TypeAlias = LazyArray | Scalar | int | float | complex
 
 
 def graph() -> Graph:
@@ -45,7 +45,7 @@ def as_array(value: Any) -> LazyArray:
             return LazyArray.result(value.as_node(INT64 if value.kind is int else FLOAT64))
         held = current().program.apply(np.asarray, value.known)
         return LazyArray.result(current().segment.parameter(held, (), as_dtype(value.kind), "contiguous"))
-    require(isinstance(value, bool | int | float | np.generic), f"it is given a {type(value).__name__}")
+    require(isinstance(value, bool | int | float | complex | np.generic), f"it is given a {type(value).__name__}")
     return LazyArray.result(ops.literal(graph(), value, as_dtype(np.asarray(value).dtype)))
 
 
@@ -66,7 +66,7 @@ def _nested(value: Any, dtype: DType) -> Node:
 def as_operand(value: Any) -> Operand:
     if isinstance(value, Expr):
         return Scalar.of(value)
-    return value if kind_of(value) in (int, float) else as_array(value)
+    return value if kind_of(value) in (int, float, complex) else as_array(value)
 
 
 def promotion_type(operand: Operand) -> Any:
@@ -100,8 +100,9 @@ def check(condition: Any) -> None:
 def assigned(value: Any, dtype: DType) -> LazyArray:
     """`value` as `array[...] = value` converts it. Unlike an array, a scalar must fit an integer dtype."""
     if isinstance(value, list | tuple):
-        require(not any(isinstance(item, LazyArray | Scalar) for item in leaves(value)), "it assigns a list of arrays")
-        return LazyArray.new(ops.literal(graph(), value, dtype))
+        if not any(isinstance(item, LazyArray | Scalar) for item in leaves(value)):
+            return LazyArray.new(ops.literal(graph(), value, dtype))
+        return LazyArray.new(_nested([assigned(item, dtype) for item in value], dtype))
     operand = as_operand(value)
     if not isinstance(operand, LazyArray):
         return LazyArray.result(as_node(operand, dtype))

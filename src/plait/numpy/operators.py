@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from plait.numpy.complex_arithmetic import is_complex, scalar_product, shortcut
 from plait.numpy.selection import where
 from plait.numpy.ufuncs import apply
 from plait.tracing.array import LazyArray
-from plait.tracing.context import require
+from plait.tracing.context import kind_of, require
+from plait.tracing.scalar import compute
 from plait.tracing.table import implements
 
 _ARITHMETIC = {
@@ -32,12 +34,29 @@ def _is_array(value: Any) -> bool:
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> LazyArray:
     with_array = any(map(_is_array, operands))
     require(with_array or not any(isinstance(x, list | tuple) for x in operands), "a number meets a sequence")
+    if any(map(is_complex, operands)) and (result := _operate_on_complex(ufunc, operands, out)) is not None:
+        return result  # type: ignore[no-any-return]
     if ufunc is np.power:
         base, exponent = operands
         require(not (_is_array(base) and base.dtype == bool), "booleans are raised to a power")
         if not with_array:
             return _scalar_power(base, exponent)
     return apply(ufunc, *operands, **out)
+
+
+def _operate_on_complex(ufunc: np.ufunc, operands: tuple[Any, ...], out: dict[str, Any]) -> Any:
+    """The result, where it is not the ufunc's."""
+    first, last = operands[0], operands[-1]
+    if _is_array(first) and ufunc is np.power and (instead := shortcut(last)):
+        return apply(instead, first, **out)
+    if any(map(_is_array, operands)):
+        return None
+    if kind_of(first) is complex and kind_of(last) is np.float64:  # which is a float, so Python does the arithmetic
+        name = next(name for name, other in (_ARITHMETIC | _OTHERS).items() if other is ufunc)
+        return compute(getattr(operator, f"__{name}__"), first, last.element())
+    if ufunc is np.absolute:
+        return apply(np.hypot, np.real(first), np.imag(first))
+    return scalar_product(first, last) if ufunc is np.multiply else None
 
 
 def _scalar_power(base: Any, exponent: Any) -> LazyArray:

@@ -43,12 +43,6 @@ implements(Attribute("itemsize"))(lambda a: a.dtype.itemsize)
 implements(Attribute("nbytes"))(lambda a: a.size * a.dtype.itemsize)
 
 
-@implements(np.real, Attribute("real"))
-def real(val: Any) -> LazyArray:
-    require(isinstance(val, LazyArray), "it is not given an array")
-    return val  # type: ignore[no-any-return]
-
-
 @implements(np.iscomplexobj)
 def iscomplexobj(x: Any) -> bool:
     return bool(as_array(x).dtype.kind == "c")

@@ -12,6 +12,7 @@ from plait.ir.graph import Node
 from plait.ir.interpreter import identity
 from plait.ir.primitives import BOOL, COMBINERS, DType
 from plait.ir.sizes import Size
+from plait.numpy import complex_arithmetic
 from plait.numpy.operands import (
     as_array,
     as_axes,
@@ -43,6 +44,7 @@ def accumulator(ufunc: np.ufunc, dtype: DType, requested: DType | None = None) -
     """The combiner and the dtype in which `ufunc` reduces an array of `dtype`."""
     require(ufunc.__name__ in COMBINERS and ufunc is getattr(np, ufunc.__name__), "the ufunc is not a combiner")
     result = as_dtype(ufunc.reduce(np.ones(2, dtype), dtype=requested).dtype)
+    require(result.kind != "c" or ufunc is np.add, "complex numbers are not added")
     return _ON_BOOLEANS.get(ufunc.__name__, ufunc.__name__) if result == BOOL else ufunc.__name__, result
 
 
@@ -65,9 +67,11 @@ def reduce(
 ) -> LazyArray:
     x, mask = as_array(array), None if where is True else as_array(where)
     axes, order = as_axes(axis, x.ndim), result_order([x, mask])
-    combiner, wide = accumulator(ufunc, x.dtype, None if dtype is None else as_dtype(dtype))
-    if ufunc.identity is None:
-        require(mask is None or initial is not UNSET, "`where` needs `initial`")
+    requested = None if dtype is None else as_dtype(dtype)
+    in_tree = ufunc is np.multiply and (requested or x.dtype).kind == "c"
+    combiner, wide = ("multiply", requested or x.dtype) if in_tree else accumulator(ufunc, x.dtype, requested)
+    if ufunc.identity is None and initial is UNSET:
+        require(mask is None, "`where` needs `initial`")
         graph().assume(count(x, axes) - 1)
     node = as_node(x, wide, order)
     if mask is not None:
@@ -75,7 +79,10 @@ def reduce(
         chosen = ops.broadcast_to(graph(), mask.node_in(order), node.shape)
         node = elementwise("select", chosen, node, ops.literal(graph(), identity(combiner, wide)))
     places = tuple(at for at, axis in enumerate(order) if axis in axes)
-    node = graph().add("reduce", node, combiner=combiner, axes=places)
+    if in_tree:
+        node = complex_arithmetic.product(node, places)
+    else:
+        node = graph().add("reduce", node, combiner=combiner, axes=places)
     if initial is not UNSET:
         start = assigned(initial, wide)
         require(not start.ndim, "`initial` is not a scalar")
@@ -118,11 +125,15 @@ def _extreme(ufunc: np.ufunc) -> Any:
     return rule
 
 
-def _logical(ufunc: np.ufunc) -> Any:
-    def rule(a: Any, axis: Any = None, *, out: Any = None, keepdims: Any = False, where: Any = True) -> LazyArray:
-        return reduce(ufunc, a, axis, BOOL, out, keepdims, where=where)
+def _logical(
+    ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> LazyArray:
+    return reduce(ufunc, a, axis, BOOL, out, keepdims, where=where)
 
-    return rule
+
+def _logical_method(ufunc: np.ufunc, a: Any, /, axis: Any = None, **keywords: Any) -> LazyArray:
+    """The method's second argument is a dtype, whatever its signature says."""
+    return _logical(ufunc, a, axis, **keywords)
 
 
 def _locating(locator: str) -> Any:
@@ -140,8 +151,9 @@ implements(np.sum, "sum")(_accumulating(np.add))
 implements(np.prod, "prod")(_accumulating(np.multiply))
 implements(np.max, np.amax, "max")(_extreme(np.maximum))
 implements(np.min, np.amin, "min")(_extreme(np.minimum))
-implements(np.any, "any")(_logical(np.logical_or))
-implements(np.all, "all")(_logical(np.logical_and))
+for _function, _ufunc in ((np.any, np.logical_or), (np.all, np.logical_and)):
+    implements(_function)(functools.partial(_logical, _ufunc))
+    implements(_function.__name__)(functools.partial(_logical_method, _ufunc))
 implements(np.argmax, "argmax")(_locating("argmax"))
 implements(np.argmin, "argmin")(_locating("argmin"))
 
@@ -153,5 +165,6 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> LazyArr
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(np.maximum, a, axis, keepdims=keepdims) - reduce(np.minimum, a, axis, keepdims=keepdims)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> LazyArray:
+    highest, lowest = (reduce(extreme, a, axis, keepdims=keepdims) for extreme in (np.maximum, np.minimum))
+    return deliver(highest - lowest, out)

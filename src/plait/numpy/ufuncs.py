@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from plait import compiler
 from plait.ir import ops
 from plait.ir.graph import Node
 from plait.ir.primitives import BOOL, INT64, DType
+from plait.numpy import complex_arithmetic
 from plait.numpy.operands import (
     Operand,
     as_array,
@@ -18,6 +20,7 @@ from plait.numpy.operands import (
     as_node,
     as_operand,
     check,
+    deliver,
     graph,
     promotion_type,
     result_order,
@@ -31,15 +34,26 @@ _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 
 
 def apply(
-    ufunc: np.ufunc, /, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: Any = True,
 ) -> LazyArray:
+    require(order in ("K", "C", "F") and type(subok) is bool, "the order or `subok` does not compile")
     require(len(args) == ufunc.nin or out is None, "`out` is given twice")
     operands = [as_operand(x) for x in args[: ufunc.nin]]
     [target] = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
     require(target is None or isinstance(target, LazyArray), "`out` is not an array")
     require(where is True or target is not None, "`where` without `out` leaves elements unset")
     loop = _loop(ufunc, operands, target.dtype if target is not None else None, dtype, casting)
-    order = result_order(operands if target is None else [target, *operands])
+    asked, order = order, result_order(operands if target is None else [target, *operands])
+    if asked != "K" and target is None:
+        order = c_order(len(order))[:: 1 if asked == "C" else -1]
     if ufunc is np.power:
         node = _power(operands[0], operands[1], loop[0], order)
     else:
@@ -85,9 +99,11 @@ def _fits(number: Any, dtype: DType) -> bool:
     return dtype == INT64 or (number.has_value and number.fits(dtype))
 
 
-def _power(base: Operand, exponent: Operand, dtype: DType, order: Order) -> Node:
+def _power(base: Operand, exponent: Any, dtype: DType, order: Order) -> Node:
     """With a single exponent of 2, 0.5 or -1, NumPy's loop squares, takes the root or divides."""
     x = as_node(base, dtype, order)
+    if dtype.kind == "c":
+        return complex_arithmetic.power(x, exponent)
     exact = {2: "square", 0.5: "sqrt", -1: "reciprocal"} if dtype.kind == "f" else {2: "square"}
     if not isinstance(exponent, LazyArray):
         for special, op in exact.items():
@@ -110,13 +126,32 @@ for _ufunc in vars(np).values():
         implements(_ufunc)(functools.partial(apply, _ufunc))
 
 
-@implements(np.divmod, divmod)
+def two_results(rule: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
+    """Gives `out=` to the rule of a ufunc with two results."""
+
+    def with_out(*args: Any, out: Any = (None, None)) -> tuple[Any, Any]:
+        first, second = rule(*args)
+        require(isinstance(out, tuple) and len(out) == 2, "`out` is not a pair")
+        # The second write must not decline once the first is made.
+        for result, target in zip((first, second), out, strict=True):
+            if target is not None:
+                deliver(result, target.copy(target.order))
+                target.write(target.node)
+        return deliver(first, out[0]), deliver(second, out[1])
+
+    return with_out
+
+
+@implements(divmod)
 def _divmod(x: Any, y: Any, /) -> tuple[LazyArray, LazyArray]:
     return apply(np.floor_divide, x, y), apply(np.remainder, x, y)
 
 
+implements(np.divmod)(two_results(_divmod))
+
+
 @implements("outer")
-def outer(ufunc: np.ufunc, a: Any, b: Any, /) -> LazyArray:
+def outer(ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> LazyArray:
     left, right = as_array(a), as_array(b)
     require(ufunc.nin == 2 and ufunc.nout == 1 and not ufunc.signature, "the ufunc is not binary")
-    return apply(ufunc, left.reshaped(left.shape + (1,) * right.ndim) if left.ndim else left, right)
+    return apply(ufunc, left.reshaped(left.shape + (1,) * right.ndim) if left.ndim else left, right, **keywords)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from plait.ir.primitives import DTYPES, DType
+from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.runtime.loader import Library, define_symbol
 
 # Offsets in bytes.
@@ -35,12 +35,12 @@ _HANDLER_LAYOUT = "127sBPPPPP"  # Name, version, context, malloc, calloc, reallo
 # Objects that live as long as the process. Generated code finds each as the symbol `plait_object_<name>`.
 OBJECTS: dict[str, object] = {repr(constant): constant for constant in (None, False, True, NotImplemented)}
 OBJECTS |= {kind.__name__: kind for kind in (bool, int, float, tuple, np.ndarray)}
-OBJECTS |= {f"dtype_{dtype.name}": np.dtype(dtype.name) for dtype in DTYPES}
+OBJECTS |= {f"dtype_{dtype.name}": np.dtype(dtype.name) for dtype in DTYPES | COMPLEX_DTYPES}
 
 
 def type_numbers(dtype: DType) -> list[int]:
     """NumPy's numbers for `dtype`: int64, for one, is both `long` and `long long`."""
-    return [np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype]
+    return [np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype]
 
 
 def _python_api(name: str, returns: Any, *parameters: Any) -> Any:

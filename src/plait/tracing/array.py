@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from plait.ir import ops, sizes
 from plait.ir.graph import Node
+from plait.ir.pairs import real_dtype
 from plait.ir.primitives import DType
 from plait.ir.sizes import Atom, Expr, Shape, Size, positions
 from plait.tracing import layout
@@ -40,6 +41,7 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         "index",
         "is_scalar",
         "origin",
+        "part",
         "settled",
         "shape",
         "storage",
@@ -52,6 +54,7 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         self.storage, self.shape, self.index, self.strides = storage, shape, index, strides
         self.dtype: DType = storage.dtype
         self.origin: Origin | None = None
+        self.part: int | None = None  # 0 or 1 in a view of the real or the imaginary parts of a complex storage
         self.is_scalar = self.settled = False
         self.writeable = True
         self._known: Known | None = None
@@ -106,13 +109,19 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
     @property
     def node(self) -> Node:
         """The contents now."""
-        return ops.view(current().graph, self.storage.read(), self.shape, self.index)
+        return self._read(self.shape, self.index)
+
+    def _read(self, shape: Shape, index: Shape) -> Node:
+        node = ops.view(current().graph, self.storage.read(), shape, index)
+        if self.part is not None:
+            return current().graph.add("component", node, position=self.part)
+        return _reinterpreted(node, self.dtype)
 
     def node_in(self, order: Order) -> Node:
         """The contents, given leading axes of length 1 up to the rank of `order`, with the axes in that order."""
         if order == c_order(len(order)):
             return self.node
-        return ops.view(current().graph, self.storage.read(), *self._map_in(order))
+        return self._read(*self._map_in(order))
 
     def _map_in(self, order: Order) -> tuple[Shape, Shape]:
         if order == c_order(self.ndim):
@@ -128,6 +137,10 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         value = ops.broadcast_to(graph, ops.convert(graph, node, self.dtype), self.shape)
         value = value if order == c_order(self.ndim) else ops.transpose(graph, value, order)
         shape, index = self._map_in(order)
+        if self.part is not None:
+            other = graph.add("component", ops.view(graph, storage.read(), shape, index), position=1 - self.part)
+            value = graph.add("pair", *((other, value) if self.part else (value, other)))
+        value = _reinterpreted(value, storage.dtype)
         if (shape, index) != (storage.shape, positions(shape)):
             value = graph.add("update", storage.read(), value, index=index)
         current().check_assumptions()
@@ -147,6 +160,14 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         base = self.copy(()) if self.is_scalar else self
         view = LazyArray(base.storage, shape, sizes.compose(base.index, base.shape, at), strides)
         view.origin, view.writeable = Origin(base, function, argument), base.writeable
+        view.dtype, view.part = base.dtype, base.part
+        return view
+
+    def component(self, part: int) -> LazyArray:
+        """The view of the real parts, for 0, or the imaginary parts."""
+        strides = tuple(2 * stride for stride in self.strides)
+        view = self.view(self.shape, positions(self.shape), strides, getattr, ("real", "imag")[part])
+        view.dtype, view.part = real_dtype(self.dtype), part
         return view
 
     def transposed(self, axes: Sequence[int]) -> LazyArray:
@@ -248,6 +269,13 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         self._known = self.known if launched else Known(self.ticket.value)
         self.ticket.value, self.settled, self.origin = self._known.value, True, None
         del self.storage
+
+
+def _reinterpreted(node: Node, dtype: DType) -> Node:
+    """For a view in another dtype. A boolean's byte is 0 or 1."""
+    if node.dtype == dtype:
+        return node
+    return current().graph.add("convert" if node.dtype == bool else "bitcast", node, dtype=dtype)
 
 
 def _refit(node: Node, shape: Shape) -> Node:

@@ -8,14 +8,14 @@ import numpy as np
 
 from plait.ir.sizes import Expr
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, Overlap, ValuesNeeded, require
+from plait.tracing.context import Declined, Overlap, ValuesNeeded, kind_of, require
 from plait.tracing.error_mode import is_quiet
 from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple
 from plait.tracing.journal import map_leaves
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
-from plait.tracing.table import rule_for
-from plait.tracing.trace import Trace
+from plait.tracing.table import allows_complex, rule_for
+from plait.tracing.trace import Trace, require_dtype
 
 LARGEST_GRAPH = 2_000  # instructions
 
@@ -49,8 +49,9 @@ def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
 def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     graph = trace.graph
     graph.source = trace.source
-    args = _prepare(trace, args)
-    kwargs = {name: _prepare(trace, value) for name, value in kwargs.items()}
+    trace.allows_complex = allows_complex(function)
+    args = prepare(trace, args)
+    kwargs = {name: prepare(trace, value) for name, value in kwargs.items()}
     before = len(graph.nodes)
     trace.in_rule = True
     try:
@@ -66,13 +67,16 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
     return trace.heap.adopt(result) if type(result) is list else result
 
 
-def _prepare(trace: Trace, value: Any) -> Any:
+def prepare(trace: Trace, value: Any) -> Any:
     """An argument as rules see it: lazy arrays, scalar proxies and atoms, in tuples, lists and slices."""
     if type(value) is LazyArray:
         if not value.settled:
+            require_dtype(value.dtype)
             return value
         value = value.reveal()
     kind = type(value)
+    if kind_of(value) in (complex, np.complex64, np.complex128):
+        require_dtype(np.dtype(kind_of(value)))
     if kind is np.ndarray:
         return trace.lift(value)
     if kind in NUMBERS:
@@ -82,9 +86,9 @@ def _prepare(trace: Trace, value: Any) -> Any:
     if kind is Scalar or is_atom(value):
         return value
     if kind is slice:
-        return slice(*_prepare(trace, (value.start, value.stop, value.step)))
+        return slice(*prepare(trace, (value.start, value.stop, value.step)))
     require(kind is list or is_tuple(value), f"it is given a {kind.__name__}")
     require(len(value) <= LONGEST_GUARDED, "it is given a long sequence")
     if kind is list and not trace.heap.is_local(value):
         value = [trace.heap.read_item(value, at) for at in range(trace.heap.ask(len, value))]
-    return (list if kind is list else tuple)([_prepare(trace, item) for item in value])
+    return (list if kind is list else tuple)([prepare(trace, item) for item in value])

@@ -102,6 +102,8 @@ def classify(array: np.ndarray[Any, Any]) -> tuple[Order, Layout, tuple[int, ...
     if array.flags.c_contiguous:
         return c_order(array.ndim), "contiguous", ()
     steps = tuple(map(abs, array.strides))
+    if array.dtype.kind == "c" and any(step % array.itemsize for step in steps):  # it is aligned to half an element
+        return None
     order = kept_order(array.shape, steps)
     moving = [axis for axis in order if array.shape[axis] != 1 and steps[axis]]
     if any(steps[outer] <= steps[inner] * (array.shape[inner] - 1) for outer, inner in itertools.pairwise(moving)):

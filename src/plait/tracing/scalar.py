@@ -96,6 +96,9 @@ class Scalar(Pending):
         """A Python number as a kernel's operand of `dtype`. It must fit, in this call and in a replay."""
         trace = current()
         graph, program = trace.graph, trace.program
+        if self.kind is complex:
+            held = program.apply(np.asarray, self.known)
+            return ops.convert(graph, trace.segment.parameter(held, (), held.value.dtype, "contiguous"), dtype)
         require(self.kind in (int, float), f"a {self.kind.__name__} does not compile")
         if dtype.kind == "b":
             return ops.literal(graph, bool(self))
@@ -104,8 +107,8 @@ class Scalar(Pending):
                 graph.assume(self.size - int(np.iinfo(dtype).min))
                 graph.assume(min(int(np.iinfo(dtype).max), 2**62) - self.size)
             node = ops.size_value(graph, self.size)
-            node = ops.convert(graph, node, FLOAT64) if dtype.kind == "f" else node
-        elif dtype.kind == "f":
+            node = ops.convert(graph, node, FLOAT64) if dtype.kind in "fc" else node
+        elif dtype.kind in "fc":
             known = self.known if self.kind is float else program.apply(float, self.known)
             node = trace.segment.parameter(known, (), FLOAT64, "python")
         else:

@@ -60,6 +60,22 @@ def _key(function: Any) -> Hashable:
 
 
 implements = Table()
+# The functions whose rules are right for complex numbers too. Any other is declined when it meets one.
+_take_complex: set[Hashable] = set()
+
+
+def allow_complex(*functions: Any) -> None:
+    _take_complex.update(_key(Method(function) if isinstance(function, str) else function) for function in functions)
+
+
+def allows_complex(function: Any) -> bool:
+    return _key(function) in _take_complex
+
+
+def implements_complex(*functions: Any) -> Callable[[R], R]:
+    """Enters a rule for real and complex numbers."""
+    allow_complex(*functions)
+    return implements(*functions)
 
 
 def rule_for(function: Any) -> Rule:

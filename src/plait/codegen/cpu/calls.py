@@ -11,19 +11,39 @@ import numpy as np
 
 from plait.codegen.cpu.support import library_context
 from plait.ir.pairs import as_pairs, from_pairs
-from plait.ir.plan import Call, Plan
+from plait.ir.plan import Buffer, Call, Plan
 
 
 def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
+    """It takes and gives the buffers' own objects, which may be shown to the caller transposed or as complex."""
     function = _function(call)
-    given = [plan.buffers[node].paired for node in call.node.inputs]
-    made = [node is not None and plan.buffers[node].paired for node in call.results]
+    given = [plan.buffers[node] for node in call.node.inputs]
+    made = [plan.buffers[node] if node else None for node in call.results]
 
-    def on_complex_objects(*arrays: Any) -> Any:
-        parts = function(*(as_pairs(x) if paired else x for x, paired in zip(arrays, given, strict=True)))
-        return parts and tuple(from_pairs(x) if paired else x for x, paired in zip(parts, made, strict=True))
+    def on_shown_objects(*arrays: Any) -> Any:
+        parts = function(*map(_as_stored, arrays, given))
+        return parts and tuple(map(_as_shown, parts, made))
 
-    return on_complex_objects if any(given + made) else function
+    return on_shown_objects if any(buffer and (buffer.axes or buffer.paired) for buffer in given + made) else function
+
+
+def _as_stored(array: Any, buffer: Buffer) -> Any:
+    array = as_pairs(array) if buffer.paired else array
+    return array.transpose([*map(buffer.axes.index, range(array.ndim))]) if buffer.axes else array
+
+
+def _as_shown(array: Any, buffer: Buffer | None) -> Any:
+    if buffer is None:
+        return array
+    array = array.transpose(buffer.axes) if buffer.axes else array
+    array = from_pairs(array) if buffer.paired else array
+    owner = array.base  # a result owns its data where it can
+    same = type(owner) is np.ndarray and (owner.dtype, owner.shape, owner.strides) == (
+        array.dtype,
+        array.shape,
+        array.strides,
+    )
+    return owner if same else array
 
 
 def _function(call: Call) -> Callable[..., Any]:

@@ -77,6 +77,14 @@ def pooled_empty(shape: int | tuple[int, ...], dtype: DType) -> np.ndarray[Any, 
     return _support().pooling.copy().run(np.empty, shape, dtype)
 
 
+@functools.cache
+def library_context() -> contextvars.Context:
+    """Where NumPy allocates from the buffer pool, and ignores floating-point errors as kernels do."""
+    context = _support().pooling.copy()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
 def idle_bytes() -> int:
     """How much memory the buffer pool holds for later use."""
     return int(_support().pool[allocator.IDLE_BYTES])
