@@ -15,7 +15,7 @@ from plait.ir.sizes import Symbol, positions, product
 N, M = Symbol("n", 2), Symbol("m", 2)
 SHAPES = [(N.size,)] * 3 + [(N.size, M.size), (N.size, 3), (N.size, 20), (M.size,), (N.size, 2, M.size), ()]
 DTYPES = ["i8", "i8", "i4", "u1", "i2", "f8", "f4", "?"]
-LENGTHS = [(2, 2), (7, 5), (67, 33), (9001, 3), (1500, 70)]
+LENGTHS = [(2, 2), (7, 5), (67, 33), (9001, 3), (1500, 70), (3, 9001)]
 
 
 class RandomGraph:
@@ -58,7 +58,8 @@ class RandomGraph:
 
     def weight(self, shape):
         size = product(shape)
-        return sizes.substitute(size, {s: {N: 9001, M: 70}.get(s, 20_000) for s in sizes.symbols(size)})
+        values = [dict(zip((N, M), lengths, strict=True)) for lengths in LENGTHS]
+        return max(sizes.substitute(size, {s: known.get(s, 20_000) for s in sizes.symbols(size)}) for known in values)
 
     def pick(self):
         return self.pool[-1] if self.random.random() < 0.5 else self.random.choice(self.pool)

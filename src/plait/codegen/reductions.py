@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 from plait.codegen import elementwise
 from plait.codegen.builder import Builder
-from plait.codegen.values import Value, where
+from plait.codegen.values import INT32, Value, smaller, where
 from plait.ir.graph import Node
 from plait.ir.interpreter import identity
-from plait.ir.primitives import FLOAT64, INT64, LOCATORS, DType
+from plait.ir.primitives import BOOL, FLOAT64, INT64, LOCATORS, DType
 from plait.ir.sizes import product
 
 _PAIRWISE_FROM = 128  # up to here NumPy keeps eight running sums, and no more than we do
@@ -44,6 +44,8 @@ class Reducer:
         few = node.op == "reduce" and isinstance(terms, int) and terms <= _PAIRWISE_FROM
         if combiner == "add" and dtype.kind == "f" and innermost and not few:
             return (_CompensatedSum if dtype == FLOAT64 else _WidenedSum)(combiner, dtype)
+        if combiner in LOCATORS and dtype == BOOL:
+            return _FirstMatch(combiner, INT32 if isinstance(terms, int) and terms < 1 << 31 else INT64)
         return Reducer.plain(combiner, dtype)
 
     def start(self, b: Builder, lanes: int, first: Value | None = None) -> State:
@@ -62,6 +64,12 @@ class Reducer:
 
     def finish(self, state: State) -> Value:
         return state[0]
+
+    def is_final(self, state: State) -> Value | None:
+        """Whether no later step can change the result; None for a reducer that can never tell."""
+        if self.dtype != BOOL or self.combiner in LOCATORS or "xor" in self.combiner:
+            return None
+        return state[0] != identity(self.combiner, BOOL).item()
 
     def across_lanes(self, state: State) -> State:
         while (half := state[0].lanes // 2) > 0:
@@ -119,3 +127,23 @@ class _Locator(Reducer):
 
     def finish(self, state: State) -> Value:
         return state[1]
+
+
+class _FirstMatch(Reducer):
+    """A locator over booleans: the least ordinal of a match, in `dtype`, or its largest value for none."""
+
+    def start(self, b: Builder, lanes: int, first: Value | None = None) -> State:
+        return (b.constant(identity("minimum", self.dtype).item(), self.dtype, lanes),)
+
+    def step(self, state: State, value: Value, ordinal: Value) -> State:
+        matches = value if self.combiner == "argmax" else ~value
+        return (where(matches, smaller(state[0], ordinal.to(self.dtype)), state[0]),)
+
+    def merge(self, state: State, other: State) -> State:
+        return (smaller(state[0], other[0]),)
+
+    def is_final(self, state: State) -> Value:
+        return state[0] != self.start(state[0].builder, 1)[0]
+
+    def finish(self, state: State) -> Value:
+        return where(self.is_final(state), state[0], 0).to(INT64)

@@ -333,8 +333,8 @@ class Pointer:
         instruction = f"atomicrmw {op} ptr {self.name}, {self.builder.coerce(value, self.dtype)} {order}"
         return Value(self.builder, self.builder.impure(instruction), self.dtype)
 
-    def compare_and_swap(self, expected: Operand, value: Operand) -> Value:
+    def compare_and_swap(self, expected: Operand, value: Operand, order: str = "seq_cst") -> Value:
         """Gives what was there, which equals `expected` if `value` was stored."""
         old, new = (self.builder.coerce(operand, self.dtype) for operand in (expected, value))
-        pair = self.builder.impure(f"cmpxchg ptr {self.name}, {old}, {new} seq_cst seq_cst")
+        pair = self.builder.impure(f"cmpxchg ptr {self.name}, {old}, {new} {order} {order.split()[-1]}")
         return old._derive(f"extractvalue {{{old.type}, i1}} {pair}, 0")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from plait.compiler.memory import peak_bytes, plan_memory
 from plait.compiler.parallelize import parallelize
 from plait.compiler.schedule import schedule
 from plait.compiler.simplify import simplify
+from plait.compiler.spread import spread
 from plait.ir.graph import Graph, Source
 from plait.ir.interpreter import bind
 from plait.ir.plan import Call, Plan
@@ -26,14 +28,27 @@ GRAPH_PASSES = (split_complex, simplify, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 
+class Target(NamedTuple):
+    cuda: bool = False
+    deterministic: bool = False  # whether a float scatter on a GPU must give the same bits on every run
+
+    @property
+    def graph_passes(self) -> list[Callable[[Graph], Graph]]:
+        for_gpu = functools.partial(spread, deterministic=self.deterministic)
+        return [for_gpu if self.cuda and each is parallelize else each for each in GRAPH_PASSES]
+
+
+CPU = Target()
+
+
 class KernelReport(NamedTuple):
     sources: tuple[Source, ...]
-    code: str  # LLVM IR
+    code: str  # LLVM IR, or PTX for CUDA
 
 
-def plan_graph(graph: Graph) -> Plan:
+def plan_graph(graph: Graph, target: Target = CPU) -> Plan:
     verify(graph)
-    for graph_pass in GRAPH_PASSES:
+    for graph_pass in target.graph_passes:
         graph = graph_pass(graph)
     groups, refusals = fuse(graph)
     return plan_memory(graph, schedule(graph, groups), refusals)
@@ -44,11 +59,13 @@ class Executable:
     fit, or False if a check failed. In the last two cases it has written no argument.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.plan = plan_graph(graph)
+    def __init__(self, graph: Graph, target: Target = CPU) -> None:
+        self.plan = plan_graph(graph, target)
         if settings().debug:
             print(self.plan, file=sys.stderr)
-        self._program = Program(self.plan)
+        # Most processes never use a GPU, and should not wait for its back end to be imported.
+        back_end = importlib.import_module("plait.codegen.cuda.program").Program if target.cuda else Program
+        self._program = back_end(self.plan)
         self.launch = self._program.launch
 
     @property
@@ -69,6 +86,7 @@ class Executable:
 @dataclass(unsafe_hash=True)
 class _Request:
     structure: Hashable
+    target: Target
     graph: Graph | None = field(compare=False)
 
 
@@ -76,9 +94,9 @@ class _Request:
 def _compile(request: _Request) -> Executable:
     graph, request.graph = request.graph, None  # the cache keeps the request
     assert graph is not None
-    return Executable(graph)
+    return Executable(graph, request.target)
 
 
-def compile_graph(graph: Graph) -> Executable:
+def compile_graph(graph: Graph, target: Target = CPU) -> Executable:
     """`graph` is not kept or changed."""
-    return _compile(_Request(graph.structure(), graph))
+    return _compile(_Request(graph.structure(), target, graph))

@@ -23,7 +23,7 @@ from plait.ir.kernel import (
     level_of,
 )
 from plait.ir.primitives import LOCATORS, is_elementwise
-from plait.ir.sizes import Index, Shape, Size, Varying, product
+from plait.ir.sizes import Index, Quotient, Shape, Size, Varying, product
 
 _SMALLEST_BLOCK = 1 << 13
 
@@ -74,7 +74,9 @@ def _selection(indices: Sequence[Node], at: Shape, table: Shape) -> Shape:
         element, trusted = resolve(index, at[:rank]), ops.in_range(index, extent)
         value = as_size(element)
         if value is None or not (trusted or (sizes.nonnegative(value) and sizes.nonnegative(extent - 1 - value))):
-            value = Loaded(level_of(*element.at), extent, element, trusted).size
+            # A table that may be empty must not be read ahead of the mask that would have skipped it.
+            level = level_of(*element.at, *(() if sizes.nonnegative(extent - 1) else at[:rank]))
+            value = Loaded(level, extent, element, trusted).size
         selected.append(value)
     return *selected, *at[rank:]
 
@@ -148,21 +150,32 @@ class Domains:
     """Chooses the loops over a node's elements.
 
     Where the rows of a node come from an `expand`, they are visited from its source, so that `x[mask]` reads `x`
-    in order.
+    in order. Where a reshape has joined axes, they get a loop each again, so that no index is divided.
     """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._expansions: dict[Node, Node] = {}
+        self._factors: dict[Node, tuple[Shape, ...]] = {}
         for node in nodes:
+            inherited = self._factored(*node.inputs) if is_elementwise(node.op) or node.op == "stored" else None
+            if factors := _factors(node) if node.op in ("view", "iota") else inherited:
+                self._factors[node] = factors
             if found := node if node.op == "expand" else self._expansion(*_row_inputs(node)):
                 self._expansions[node] = found
 
     def _expansion(self, *nodes: Node) -> Node | None:
         return next((self._expansions[n] for n in nodes if n in self._expansions), None)
 
-    def _visit(self, shape: Shape, expansion: Node | None) -> tuple[tuple[Varying, ...], Shape]:
+    def _factored(self, *nodes: Node) -> tuple[Shape, ...] | None:
+        return next((self._factors[node] for node in nodes if node in self._factors), None)
+
+    def _visit(self, like: Node, expansion: Node | None) -> tuple[tuple[Varying, ...], Shape]:
+        shape = like.shape
         if expansion is None:
-            return _loops(shape, 0)
+            factors = self._factored(like) or tuple((extent,) for extent in shape)
+            loops, at = _loops(sum(factors, ()), 0)
+            digits = iter(at)
+            return loops, tuple(sizes.ravel([next(digits) for _ in axis], axis) for axis in factors)
         counts = expansion.inputs[0]
         outer, source = self._whole(counts)
         run = Run(len(outer), shape[0], resolve(counts, source), sizes.ravel(source, counts.shape), expansion)
@@ -170,7 +183,7 @@ class Domains:
         return (*outer, run, *inner), (run.size, *at)
 
     def _over(self, *nodes: Node) -> tuple[tuple[Varying, ...], Shape]:
-        return self._visit(nodes[0].shape, self._expansion(*nodes))
+        return self._visit(nodes[0], self._expansion(*nodes))
 
     def _whole(self, node: Node) -> tuple[tuple[Varying, ...], Shape]:
         loops, at = self._over(node)
@@ -199,22 +212,22 @@ class Domains:
                 yield Effect(loops, (Store(target, resolve(part, at)),))
         elif node.op == "scatter":
             _, values, *indices = inputs
-            loops, at = self._visit(values.shape, self._expansion(*(indices if indices[0].shape else ()), values))
+            loops, at = self._visit(values, self._expansion(*(indices if indices[0].shape else ()), values))
             distinct = len(indices) == 1 and ops.all_distinct(indices[0])
             store = Store(
                 Element(node, _selection(indices, at, node.shape)), resolve(values, at), node["combiner"], distinct
             )
-            yield Effect(loops, (store,), chunks=None if distinct else 1)
+            yield Effect(loops, (store,), chunks=None if distinct or node.attributes.get("unordered") else 1)
         elif node.op == "deal":
             values, *indices = inputs
-            loops, at = self._visit(values.shape, self._expansion(*(i for i in indices if i.shape), values))
+            loops, at = self._visit(values, self._expansion(*(i for i in indices if i.shape), values))
             place = _selection(indices, at, node.shape[1:]) if indices else at[len(at) + 1 - len(node.shape) :]
             store = Store(Element(node, (Chunk().size, *place)), resolve(values, at), node["combiner"], False)
             yield Effect(loops or (Index(0, 1),), (store,), chunks=node.shape[0])
         elif node.op == "scan":
             yield self._scan(node)
         elif node.op != "empty":
-            loops, at = self._visit(node.shape, self._expansions.get(node))
+            loops, at = self._visit(node, self._expansions.get(node))
             value = resolve(inputs[0] if node.op == "stored" else node, at)
             yield Effect(loops, (Store(Element(node, at), value),))
 
@@ -228,6 +241,21 @@ class Domains:
             loops, at, held_by, chunks = (*outer, along), (*others[:axis], along.size, *others[axis:]), len(outer), None
         running = Element(node, at)
         return Effect(loops, (Accumulate(running, resolve(x, at)), Store(running, running)), held_by, chunks=chunks)
+
+
+def _factors(node: Node) -> tuple[Shape, ...] | None:
+    """Each axis of a view as a product, if splitting them so removes a division from its index map."""
+    used = list(sizes.atoms(*(node["index"] if node.op == "view" else [node["value"]])))
+    result = []
+    for extent, at in zip(node.shape, sizes.positions(node.shape), strict=True):
+        divisors = [atom.denominator for atom in used if isinstance(atom, Quotient) and atom.numerator == at]
+        factors: list[Size] = []
+        while divisors := [d for d in divisors if d != extent and sizes.remainder(extent, d) == 0]:
+            largest = max(divisors, key=lambda d: sum(sizes.remainder(d, other) == 0 for other in divisors))
+            factors.append(sizes.divide(extent, largest))
+            extent = largest
+        result.append((*factors, extent))
+    return tuple(result) if any(len(axis) > 1 for axis in result) else None
 
 
 def _row_inputs(node: Node) -> Sequence[Node]:

@@ -1,5 +1,8 @@
 """Splits work whose steps depend on each other into parts that do not, and a merge."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from plait.compiler.rewrite import rewrite
@@ -22,15 +25,20 @@ def parallelize(graph: Graph) -> Graph:
 def _split(graph: Graph, node: Node, _: Node) -> Node | None:
     match node.op:
         case "reduce" if node["combiner"] not in LOCATORS:
-            return _reduce_columns(graph, node)
+            return reduce_columns(graph, node, functools.partial(_through_tables, graph))
         case "scatter" if node["combiner"] != "assign":
             return _scatter_into_constant(graph, node)
-        case "scan" if len(node.inputs) == 1 and product(node.shape) == node.shape[node["axis"]]:
-            if node.dtype.kind != "f":  # floats keep NumPy's order
-                axes = tuple(range(len(node.shape)))
-                total = graph.add("reduce", node.inputs[0], combiner=node["combiner"], axes=axes)
-                return graph.add("scan", node.inputs[0], total, **node.attributes)
+        case "scan" if node.dtype.kind != "f":  # floats keep NumPy's order
+            return scan_with_total(graph, node)
     return None
+
+
+def scan_with_total(graph: Graph, node: Node) -> Node | None:
+    """The total's partial results tell each part of a scan over a whole array where it starts."""
+    if len(node.inputs) > 1 or product(node.shape) != node.shape[node["axis"]]:
+        return None
+    total = graph.add("reduce", node.inputs[0], combiner=node["combiner"], axes=tuple(range(len(node.shape))))
+    return graph.add("scan", node.inputs[0], total, **node.attributes)
 
 
 def _through_tables(graph: Graph, shape: Shape, combiner: str, values: Node, *indices: Node) -> Node:
@@ -41,7 +49,7 @@ def _through_tables(graph: Graph, shape: Shape, combiner: str, values: Node, *in
     return graph.add("reduce", tables, combiner=combiner, axes=(0,))
 
 
-def _reduce_columns(graph: Graph, node: Node) -> Node | None:
+def reduce_columns(graph: Graph, node: Node, in_parts: Callable[[Shape, str, Node], Node]) -> Node | None:
     """A reduction of leading axes must still read its input row by row."""
     [x], axes, combiner = node.inputs, node["axes"], node["combiner"]
     leading = sum(axis == place for place, axis in enumerate(axes))
@@ -53,7 +61,7 @@ def _reduce_columns(graph: Graph, node: Node) -> Node | None:
     if inner := axes[leading:]:
         x = graph.add("reduce", x, combiner=combiner, axes=inner)
     if not isinstance(columns, int) or columns >= SHORT_AXIS:
-        return _through_tables(graph, node.shape, combiner, x)
+        return in_parts(node.shape, combiner, x)
     # So few totals fit in registers.
     shape, corners = x.shape[:leading], tuple(sizes.unravel(column, node.shape) for column in range(columns))
     parts = []

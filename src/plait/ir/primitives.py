@@ -203,7 +203,7 @@ def stored(x: Type) -> Type:
 
 @primitive
 def reduce(x: Type, *, combiner: str, axes: tuple[int, ...]) -> Type:
-    """Combines along `axes`. A combiner of no elements gives its identity. A locator counts across `axes`, row-major."""
+    """Combines along `axes`. No elements give the identity. A locator counts across `axes`, row-major."""
     require(combiner in COMBINERS | LOCATORS, f"cannot reduce with {combiner}")
     require(list(axes) == [axis for axis in range(len(x.shape)) if axis in axes], "needs increasing axes in range")
     require(not combiner.startswith("logical") or x.dtype == BOOL, "needs booleans")
@@ -233,8 +233,11 @@ def gather(table: Type, *indices: Type) -> Type:
 
 
 @primitive
-def scatter(base: Type, values: Type, *indices: Type, combiner: str) -> Type:
-    """`base` with `values` combined into `base[indices]`. With "assign", the last duplicate wins."""
+def scatter(base: Type, values: Type, *indices: Type, combiner: str, unordered: bool = False) -> Type:
+    """`base` with `values` combined into `base[indices]`. With "assign", the last duplicate wins.
+
+    If `unordered`, duplicates may take their turns in any order. That is for targets whose stores can be atomic.
+    """
     require(combiner == "assign" or combiner in COMBINERS, f"cannot scatter with {combiner}")
     require(values == _selected(base, indices), "values do not match what the indices select")
     return base

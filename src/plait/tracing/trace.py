@@ -33,6 +33,7 @@ from plait.tracing.segment import Segment
 from plait.tracing.storage import Buffer, Storage
 
 _SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
+_FEW_ROWS, _LONG_ROW = 8, 1 << 14
 
 
 class Fallback(NamedTuple):
@@ -168,7 +169,8 @@ class Trace:
         length: int = array.value.shape[axis]
         if length < 2:
             return length
-        if axis and len(self._extents_seen) < 4096:
+        few_long_rows = length < _FEW_ROWS and array.value.size >= length * _LONG_ROW  # such as x, y and z
+        if (axis or few_long_rows) and len(self._extents_seen) < 4096:
             key = number, array.value.ndim, axis
             if self._extents_seen.setdefault(key, length) == length:
                 return length

@@ -7,14 +7,14 @@ from plait.codegen.builder import Builder
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.lanes import Lanes
 from plait.codegen.reductions import Reducer, State, depends_on_order
-from plait.codegen.values import Pointer, Value, where
+from plait.codegen.values import Pointer, Value, larger, where
 from plait.ir.graph import Node
 from plait.ir.kernel import SHORT_AXIS, Loop
-from plait.ir.primitives import INT64
 from plait.ir.sizes import Index
 
-# A chunk's partial result, in 8-byte words: the reducer's state, then a count and that many of the first terms.
-_COUNT, _TERMS = 2, 3
+# A chunk's partial result, in 8-byte words: the reducer's state, and then the result up to this chunk,
+# or, for a float sum, a count and that many of its first terms.
+_SO_FAR, _COUNT, _TERMS = 2, 2, 3
 PARTIAL_WORDS = _TERMS + SHORT_AXIS - 1
 
 
@@ -111,19 +111,33 @@ def _add_in_order(start: Value, terms: Pointer, count: Value) -> Value:
     return total.value
 
 
+def saved_state(node: Node, partial: Pointer) -> State:
+    start = Reducer.of(node).start(partial.builder, 1)
+    return tuple((partial + word).view(part.dtype)[0] for word, part in enumerate(start))
+
+
 def merge_partials(b: Builder, node: Node, partials: Pointer, count: Value) -> Value:
-    """The result over the first `count` chunks."""
+    """The result over the first `count` chunks. Leaves what `result_before` reads."""
     reducer = Reducer.of(node)
     state = [b.variable(part) for part in reducer.start(b, 1)]
     terms, in_order = b.variable(0), b.variable(0, node.dtype)
     with b.loop(0, count) as chunk:
         partial, before = partials + chunk * PARTIAL_WORDS, tuple(variable.value for variable in state)
-        saved = tuple((partial + word).view(part.dtype)[0] for word, part in enumerate(before))
-        for variable, part in zip(state, reducer.merge(before, saved), strict=True):
+        after = reducer.merge(before, saved_state(node, partial))
+        for variable, part in zip(state, after, strict=True):
             variable.value = part
         if _is_float_sum(node):
-            terms.value += (noted := partial.view(INT64)[_COUNT])
+            terms.value += (noted := partial[_COUNT])
             with b.when(terms.value < SHORT_AXIS):
                 in_order.value = _add_in_order(in_order.value, (partial + _TERMS).view(node.dtype), noted)
+        else:
+            (partial + _SO_FAR).view(node.dtype)[0] = reducer.finish(after)
     result = reducer.finish(tuple(variable.value for variable in state))
     return where(terms.value < SHORT_AXIS, in_order.value, result) if _is_float_sum(node) else result
+
+
+def result_before(node: Node, partials: Pointer, chunk: Value) -> Value:
+    """The result over the chunks before `chunk`, once the partial results have been merged."""
+    [nothing] = Reducer.of(node).start(partials.builder, 1)
+    previous = partials + (larger(chunk, 1) - 1) * PARTIAL_WORDS
+    return where(chunk > 0, (previous + _SO_FAR).view(node.dtype)[0], nothing)

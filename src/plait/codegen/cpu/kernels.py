@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from plait.codegen.builder import Builder, Module
-from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials
-from plait.codegen.cpu.loops import LoopEmitter, Position
+from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials, result_before, saved_state
+from plait.codegen.cpu.loops import TILE_ROWS, LoopEmitter, Position
 from plait.codegen.cpu.support import UNOPTIMIZED, parallel
-from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, own_cost
+from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, only_inner_loop, own_cost
 from plait.codegen.reductions import Reducer
 from plait.codegen.values import Pointer, Value, larger, smaller, where
 from plait.ir import sizes
@@ -41,6 +41,8 @@ from plait.ir.sizes import Atom, Index, Size, Symbol
 _WORK_PER_CHUNK = 24_000
 _WORK_FOR_THREADS = 48_000
 _BLOCK_ALIGNMENT = 64
+_SPARSE = 128  # sources for each output
+_LONG_ROW = 1 << 14
 _LARGEST_STACK_ROW = 1 << 15  # bytes
 _WIDEST_VECTOR = 64
 
@@ -60,20 +62,35 @@ class KernelCode:
     def __init__(self, kernel: Kernel, plan: Plan, carried: set[Node]) -> None:
         self._plan = plan
         self._kernel = kernel = dataclasses.replace(kernel, body=collapse(kernel.body, plan))
-        self._widths = Vectorizer(kernel, plan).lanes
+        self._vectorizer = Vectorizer(kernel, plan)
+        self._widths = self._vectorizer.lanes
+        self._divided = self._inner_loop_to_divide()
         self._nodes = list(dict.fromkeys([*(element.node for element in kernel.loads), *kernel.written]))
         self._symbols = sizes.symbols(*self._sizes())
         shared = [*kernel.carries, *(total for total in kernel.totals if total in carried)]
         self.arguments: list[Argument] = [*self._nodes, *self._symbols, *map(Partials, shared)]
         own = [Partials(total) for total in kernel.totals if total not in carried]
-        self._words = {key: word for word, key in enumerate([*self.arguments, *own, "rows", "blocks", "chunks", "ok"])}
+        self._words = {
+            key: word for word, key in enumerate([*self.arguments, *own, "rows", "blocks", "chunks", "needed", "ok"])
+        }
         self.frame_words = len(self._words)
 
+        self._may_end_early = False
         self.module = Module()
         self._define_chunk()
         self._define_entry()
         self.name = f"kernel_{hashlib.sha256(str(self.module).encode()).hexdigest()[:24]}"
         self.module.rename({"chunk": f"{self.name}_chunk", "entry": self.name})
+
+    def _inner_loop_to_divide(self) -> Loop | None:
+        """Rows that may be long and few are divided among chunks too."""
+        kernel, outer = self._kernel, self._kernel.outer
+        if not outer or kernel.blocks or kernel.chunks or outer in self._widths or outer in self._vectorizer.tiled:
+            return None
+        inner = only_inner_loop(outer)
+        if not inner or not isinstance(inner.variable, Index):
+            return None
+        return None if isinstance(inner.extent, int) and inner.extent < _LONG_ROW else inner
 
     def _sizes(self) -> Iterator[Size]:
         kernel = self._kernel
@@ -91,7 +108,7 @@ class KernelCode:
     def _emitter(self, b: Builder, frame: Pointer) -> LoopEmitter:
         memory = {node: frame[self._words[node]].pointer(node.dtype) for node in self._nodes}
         known: dict[Atom, Value] = {symbol: frame[self._words[symbol]] for symbol in self._symbols}
-        return LoopEmitter(b, self._plan, self._widths, memory, known)
+        return LoopEmitter(b, self._plan, self._vectorizer, memory, known)
 
     def _partials(self, frame: Pointer, total: Node) -> Pointer:
         return frame[self._words[Partials(total)]].pointer(INT64)
@@ -110,23 +127,49 @@ class KernelCode:
             self._clear_tables(emitter, chunk)
             rows, blocks, chunks = (frame[self._words[name]] for name in ("rows", "blocks", "chunks"))
             first_block, end_block = (c * blocks // chunks if kernel.chunks else c for c in (chunk, chunk + 1))
-            start, stop = (smaller(block * rows, emitter.size(outer.extent)) for block in (first_block, end_block))
+            start, stop = self._rows_of(emitter, outer, first_block * rows, end_block * rows)
             heap = self._reserve_scratch(emitter)
             enough = b.constant(True, BOOL)
             for block in heap:
                 enough &= block != 0
-            with b.when(enough):
+            with b.when(~enough, rare=True):
+                frame[self._words["ok"]] = 0
+            needed = frame + self._words["needed"]
+            with b.when(enough & (chunk < needed.atomic_load("monotonic"))):
                 emitter.emit(kernel.body[:-1])
                 emitter.begin_folds(outer, start, stop)
-                self._resume(emitter, frame, first_block, end_block)
-                emitter.loop(outer, start, stop)
-                for fold in outer.folds:
-                    if fold.node.op != "scan":
-                        emitter.accumulators[fold].save(self._partials(frame, fold.node) + chunk * PARTIAL_WORDS)
-            with b.otherwise():
-                frame[self._words["ok"]] = 0
+                has_output = self._resume(emitter, frame, first_block, end_block, stop - start)
+                emitter.loop(outer, start, where(has_output, stop, start))
+                for total in kernel.totals:
+                    [fold] = (fold for fold in outer.folds if fold.node is total)
+                    emitter.accumulators[fold].save(self._partials(frame, total) + chunk * PARTIAL_WORDS)
+                if (final := self._is_final(frame, chunk)) is not None:
+                    self._may_end_early = True
+                    with b.when(final):
+                        needed.atomic("min", chunk + 1)
             for block in heap:
                 b.call("free", block, returns=None)
+
+    def _rows_of(self, emitter: LoopEmitter, outer: Loop, start: Value, stop: Value) -> tuple[Value, Value]:
+        """The steps of the outer loop that a chunk takes, given its bounds in the units that were cut."""
+        extent = emitter.size(outer.extent)
+        if self._divided is None:
+            return smaller(start, extent), smaller(stop, extent)
+        length = emitter.size(self._divided.extent)
+
+        def share() -> tuple[Value, Value]:
+            before = emitter.atoms[outer.variable] * length
+            return larger(start - before, 0), smaller(stop - before, length)
+
+        emitter.shares[self._divided] = share
+        return smaller(start // larger(length, 1), extent), smaller((stop + length - 1) // larger(length, 1), extent)
+
+    def _is_final(self, frame: Pointer, chunk: Value) -> Value | None:
+        """Whether the chunks after this one have become pointless, as when `any` has found one."""
+        kernel = self._kernel
+        if kernel.stores or kernel.blocks or len(kernel.totals) != 1 or (total := kernel.totals[0]).op == "check":
+            return None
+        return Reducer.of(total).is_final(saved_state(total, self._partials(frame, total) + chunk * PARTIAL_WORDS))
 
     def _clear_tables(self, emitter: LoopEmitter, chunk: Value) -> None:
         b = emitter.b
@@ -152,19 +195,21 @@ class KernelCode:
                     emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
         return heap
 
-    def _resume(self, emitter: LoopEmitter, frame: Pointer, first_block: Value, end_block: Value) -> None:
-        """Starts the runs and scans where the blocks before this chunk leave them."""
-
-        def before(block: Value, total: Node) -> Value:
-            return merge_partials(emitter.b, total, self._partials(frame, total), block)
-
+    def _resume(self, emitter: LoopEmitter, frame: Pointer, first: Value, end: Value, rows: Value) -> Value:
+        """Starts the runs and scans where the blocks before `first` leave them. Gives whether there is work to do."""
+        has_output, loop = emitter.b.constant(True, BOOL), self._kernel.outer
+        while loop and not isinstance(loop.variable, Run) and (loop := only_inner_loop(loop)):
+            rows *= emitter.size(loop.extent if isinstance(loop.variable, Index) else 1)
         for run in self._kernel.counted_runs:
-            ends = (larger(before(block, run.total), 0) for block in (first_block, end_block))
-            start, stop = (smaller(end, emitter.size(run.extent)) for end in ends)
-            emitter.positions[run] = Position(emitter.b.variable(start), stop)
+            ends = (result_before(run.total, self._partials(frame, run.total), block) for block in (first, end))
+            start, stop = (smaller(larger(count, 0), emitter.size(run.extent)) for count in ends)
+            emitter.positions[run] = Position(emitter.b.variable(start), stop, (stop - start) * _SPARSE < rows)
+            if loop and loop.variable == run:
+                has_output = start < stop
         for fold, accumulator in emitter.accumulators.items():
-            if fold.node.op == "scan" and fold.node.inputs[1:]:
-                accumulator.state = (before(first_block, fold.node.inputs[1]),)
+            if fold.node.op == "scan" and (total := fold.node.inputs[1:]):
+                accumulator.state = (result_before(total[0], self._partials(frame, total[0]), first),)
+        return has_output
 
     # All chunks
 
@@ -183,11 +228,18 @@ class KernelCode:
                     frame[self._words[Partials(total)]] = b.stack(INT64, MAX_BLOCKS * PARTIAL_WORDS).address
             work = self._work(emitter, outer, 1)
             chunks = self._cut(emitter, frame, outer, work)
-            parallel(b, b.symbol("chunk"), frame, chunks, work > _WORK_FOR_THREADS)
+            needed = frame + self._words["needed"]
+            needed[0] = chunks
+            if not self._may_end_early:
+                parallel(b, b.symbol("chunk"), frame, chunks, work > _WORK_FOR_THREADS)
+            else:  # often the first chunk settles it, sooner than a worker can wake
+                b.call("chunk", frame, 0, returns=None)
+                with b.when(needed[0] > 1):
+                    parallel(b, b.symbol("chunk"), frame, chunks, work > _WORK_FOR_THREADS)
             complete = frame[self._words["ok"]] != 0
             with b.when(complete):
                 for total in kernel.totals:
-                    emitter.memory[total][0] = merge_partials(b, total, self._partials(frame, total), chunks)
+                    emitter.memory[total][0] = merge_partials(b, total, self._partials(frame, total), needed[0])
             b.leave(complete)
 
     def _work(self, emitter: LoopEmitter, loop: Loop, lanes: int) -> Value:
@@ -207,11 +259,12 @@ class KernelCode:
         assert isinstance(outer.variable, Index)
         # Kernels that must agree count the rows of the outermost loop, whether or not they collapsed it.
         first, *rest = (*outer.absorbed, outer.variable)
-        extent = emitter.size(first.extent if kernel.blocks else outer.extent)
+        units = first.extent if kernel.blocks else outer.extent * (self._divided.extent if self._divided else 1)
+        extent, fewest = emitter.size(units), TILE_ROWS if outer in self._vectorizer.tiled else 1
         if wanted := kernel.blocks or kernel.chunks:
             blocks = emitter.size(wanted)
         else:
-            blocks = larger(smaller(smaller(work / _WORK_PER_CHUNK, MAX_BLOCKS).to(INT64), extent), 1)
+            blocks = larger(smaller(smaller(work / _WORK_PER_CHUNK, MAX_BLOCKS).to(INT64), extent // fewest), 1)
         rows = (extent + blocks - 1) // blocks
         aligned = (rows + (_BLOCK_ALIGNMENT - 1)) & -_BLOCK_ALIGNMENT
         rows = where(rows > 8 * _BLOCK_ALIGNMENT, aligned, rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from plait.codegen.builder import Builder, Variable
@@ -11,7 +11,7 @@ from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.lanes import Lanes, Place
 from plait.codegen.cpu.prefetch import prefetch
-from plait.codegen.cpu.vectorize import HEAVY_BODY, body_cost, has_mask_registers, is_predicate
+from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
 from plait.ir import sizes
@@ -36,6 +36,8 @@ from plait.ir.plan import Plan
 from plait.ir.primitives import INT64, LONGEST_RUN
 from plait.ir.sizes import Atom, Index, Size, Varying
 
+TILE_ROWS = 32
+
 
 class _Packed(NamedTuple):
     """The position of a run under a mask: the lanes that are on have the numbers from `first` up."""
@@ -50,6 +52,7 @@ class Position(NamedTuple):
 
     next: Variable
     stop: Value
+    sparse: Value  # whether most vectors have no lane on
 
 
 class LoopEmitter:
@@ -57,17 +60,19 @@ class LoopEmitter:
         self,
         b: Builder,
         plan: Plan,
-        widths: Mapping[Loop, int],
+        vectorizer: Vectorizer,
         memory: Mapping[Node, Pointer],
         known: dict[Atom, Value],
     ) -> None:
-        self.b, self.plan, self.widths, self.memory = b, plan, widths, memory
+        self.b, self.plan, self.memory = b, plan, memory
+        self.widths, self._tiled = vectorizer.lanes, vectorizer.tiled
         self.atoms = known  # for the variable that runs across the lanes, its value in the first
         self.values: dict[Element, Value] = {}
         self.definitions: dict[Element, Load | Compute] = {}
         self.accumulators: dict[Element, Accumulator] = {}
         self.positions: dict[Varying, Position] = {}
         self.scratch: dict[Element, Pointer] = {}
+        self.shares: dict[Loop, Callable[[], tuple[Value, Value]]] = {}  # of inner loops that chunks divide
         self.lanes = Lanes()
         self.nest: list[Loop] = []
         self._across: Varying | None = None
@@ -81,7 +86,8 @@ class LoopEmitter:
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Loaded):
             index = self.values[atom.element]
-            return index if atom.trusted else smaller(index.to(UINT64), self.size(atom.extent - 1).to(UINT64)).to(INT64)
+            last = larger(self.size(atom.extent - 1), 0)
+            return index if atom.trusted else smaller(index.to(UINT64), last.to(UINT64)).to(INT64)
         if atom in self._packed:
             return self._packed[atom].first + across.ranks(self._packed[atom].mask)
         value = self.atoms[atom]
@@ -165,7 +171,7 @@ class LoopEmitter:
             start, stop = (smaller(larger(self.values[end], 0), extent) for end in (variable.start, variable.stop))
             return start, larger(start, stop)
         if not isinstance(variable, Run):
-            return self.b.constant(0), self.size(loop.extent)
+            return self.shares[loop]() if loop in self.shares else (self.b.constant(0), self.size(loop.extent))
         count = self.values[variable.repeats]
         count = where(count.to(UINT64) < LONGEST_RUN, count, 0)
         if variable not in self.positions:
@@ -183,17 +189,43 @@ class LoopEmitter:
             self.accumulators[fold] = Accumulator(self.b, fold.node, lanes, stop - start, path, spread is not None)
 
     def loop(self, loop: Loop, start: Value, stop: Value) -> None:
+        with self._inside(loop):
+            if loop in self._tiled:
+                self._tiles(loop, start, stop)
+            elif loop in self.widths:
+                self._vectors(loop, start, stop, lambda: self.emit(loop.body, loop.variable))
+            else:
+                with self.b.loop(start, stop) as self.atoms[loop.variable]:
+                    self.emit(loop.body, loop.variable)
+
+    @contextlib.contextmanager
+    def _inside(self, loop: Loop) -> Iterator[None]:
+        self.atoms.update(dict.fromkeys(loop.absorbed, self.b.constant(0)))
         self.nest.append(loop)
-        self._steps(loop, start, stop)
+        yield
         self.nest.pop()
 
-    def _steps(self, loop: Loop, start: Value, stop: Value) -> None:
-        b, width = self.b, self.widths.get(loop)
-        self.atoms.update(dict.fromkeys(loop.absorbed, b.constant(0)))
-        if width is None:
-            with b.loop(start, stop) as self.atoms[loop.variable]:
-                self.emit(loop.body, loop.variable)
-            return
+    def _tiles(self, loop: Loop, start: Value, stop: Value) -> None:
+        """Takes each vector of columns down several rows, so that a transposed access uses all of its cache lines."""
+        *before, inner = loop.body
+        assert isinstance(inner, Loop)
+
+        def down_the_tile() -> None:
+            with self.b.loop(top, smaller(top + TILE_ROWS, stop)) as self.atoms[loop.variable]:
+                self.emit([*before, *inner.body])
+
+        with self.b.loop(start, stop, TILE_ROWS) as top, self._inside(inner):
+            self._vectors(inner, *self._bounds(inner), down_the_tile)
+
+    def _vectors(self, loop: Loop, start: Value, stop: Value, body: Callable[[], None]) -> None:
+        b, width = self.b, self.widths[loop]
+
+        def step(first: Value, masked: bool) -> None:
+            self.atoms[loop.variable], self._across = first, loop.variable
+            with self._working_on(Lanes(width, across.first_lanes(stop - first, width) if masked else None)):
+                body()
+            self._across = None
+
         fixed = loop.extent if isinstance(loop.variable, Index) and start.literal == 0 else None
         has_tail = not isinstance(fixed, int) or fixed % width
         # One masked body is half the code, and has no tail to mispredict.
@@ -201,21 +233,15 @@ class LoopEmitter:
         heavy = body_cost(loop) > HEAVY_BODY and not scatters
         if has_tail and has_mask_registers() and (heavy or not isinstance(loop.variable, Index)):
             with b.loop(start, stop, width) as first:
-                self._vector(loop, first, Lanes(width, across.first_lanes(stop - first, width)))
+                step(first, masked=True)
             return
         tail = start + ((stop - start) & -width)
         if not isinstance(fixed, int) or fixed >= width:
             with b.loop(start, tail, width) as first:
-                self._vector(loop, first, Lanes(width))
+                step(first, masked=False)
         if has_tail:
             with b.when(tail < stop):
-                self._vector(loop, tail, Lanes(width, across.first_lanes(stop - tail, width)))
-
-    def _vector(self, loop: Loop, first: Value, lanes: Lanes) -> None:
-        self.atoms[loop.variable], self._across = first, loop.variable
-        with self._working_on(lanes):
-            self.emit(loop.body, loop.variable)
-        self._across = None
+                step(tail, masked=True)
 
     @contextlib.contextmanager
     def _working_on(self, lanes: Lanes) -> Iterator[None]:
@@ -229,9 +255,11 @@ class LoopEmitter:
         simple = lanes.width > 1 and body_cost(loop) <= HEAVY_BODY
         simple &= all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
         # Skipping an empty vector pays only if there is much to skip, as the branch is often a guess.
-        proceed = self.b.constant(True, bool) if simple else lanes.mask.any()
-        if run in self.positions:
-            position = self.positions[run]
+        position = self.positions.get(run)
+        proceed = lanes.mask.any()
+        if simple:
+            proceed |= position is None or ~position.sparse
+        if position:
             first = position.next.value
             following = first + (across.count_lanes(lanes.mask) if lanes.width > 1 else lanes.mask.to(INT64))
             position.next.value = following

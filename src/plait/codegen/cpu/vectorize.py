@@ -115,10 +115,28 @@ def ordered_folds(loop: Loop) -> list[Element]:
     return [fold for fold in steps if fold not in inside and depends_on_order(fold.node)]
 
 
+def only_inner_loop(loop: Loop) -> Loop | None:
+    """The loop that is all that `loop` does, apart from finding values for it."""
+    effects = [statement for statement in loop.body if not isinstance(statement, Load | Number | Compute)]
+    return effects[0] if len(effects) == 1 and isinstance(effects[0], Loop) and not effects[0].folds else None
+
+
 class Vectorizer:
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self._plan, self._counted, self._outer = plan, kernel.counted_runs, kernel.outer
         self.lanes = {loop: self._lanes(loop) for loop in self._best(kernel.outer)[1]} if kernel.outer else {}
+        self.tiled = {loop for loop in walk(kernel.body) if isinstance(loop, Loop) and self._transposes(loop)}
+
+    def _transposes(self, loop: Loop) -> bool:
+        """Whether the lanes of the inner loop read across the rows that `loop` reads along."""
+        inner = only_inner_loop(loop)
+        if inner is None or inner not in self.lanes or not all(isinstance(x.variable, Index) for x in (loop, inner)):
+            return False
+        if not all(isinstance(s, Load | Number | Compute) or (isinstance(s, Store) and s.distinct) for s in inner.body):
+            return False
+        offsets = [self._plan.offset(s.element) for s in inner.body if isinstance(s, Load | Store)]
+        steps = [(sizes.split(at, loop.variable)[0], sizes.split(at, inner.variable)[0]) for at in offsets]
+        return any(down in (1, -1) and not (isinstance(on, int) and abs(on) < 2 * MODEL_LANES) for down, on in steps)
 
     def _best(self, loop: Loop) -> tuple[float, list[Loop]]:
         """The cost of one run of `loop`, and the loops to vectorize for it."""
@@ -145,6 +163,9 @@ class Vectorizer:
                 bounds = [at for element in bounds_of(inner.variable) for at in element.at]
                 if inner.variable in self._counted or (not is_predicate(inner) and _varies(loop.variable, *bounds)):
                     return False
+        scans = [s for s in walk(loop.body) if isinstance(s, Accumulate) and s.element.node.op == "scan"]
+        if any(step.element in loop.folds and all(step not in x.body for x in direct) for step in scans):
+            return False
         # The same goes for scatters, where the last of several writes wins.
         unordered = [s for s in walk(loop.body) if isinstance(s, Store) and not s.distinct]
         return all(self._in_order(store, loop, direct) for store in unordered)
