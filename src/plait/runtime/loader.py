@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +62,11 @@ def _compiler() -> tuple[Any, Any]:
 
 
 @contextlib.contextmanager
-def _optimized(text: str) -> Iterator[tuple[Any, Any]]:
+def optimized(text: str, machine: Any = None) -> Iterator[tuple[Any, Any]]:
     """The target machine and the module, in a context of its own because a context keeps every constant it saw."""
     with LLVM_LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine, passes = _compiler()
+        host, passes = _compiler()
+        machine = machine or host
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
@@ -90,15 +91,19 @@ def _with_room_for_calls(text: str) -> str:
     return f'{text}\n@plait.room = private global [{entries} x i64] zeroinitializer, section "__DATA,__room"'
 
 
-def _object_code(text: str) -> bytes:
+def cached(text: str, compile: Callable[[], bytes]) -> bytes:
+    """What this toolchain makes of `text`, from the disk if it is there."""
     cache, key = DiskCache(settings().cache_dir), hashlib.sha256(_toolchain() + text.encode()).hexdigest()
     code = cache.read(key)
     if code is None:
-        with _optimized(_with_room_for_calls(text)) as (machine, module):
-            counters.compiles += 1
-            code = bytes(machine.emit_object(module))
-        cache.write(key, code)
+        counters.compiles += 1
+        cache.write(key, code := compile())
     return code
+
+
+def _object_code(text: str) -> bytes:
+    with optimized(_with_room_for_calls(text)) as (machine, module):
+        return bytes(machine.emit_object(module))
 
 
 class Library:
@@ -106,7 +111,7 @@ class Library:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        code = _object_code(text)
+        code = cached(text, lambda: _object_code(text))
         with LLVM_LOCK:
             # llvmlite's memory manager puts all sections in one block, which the small code model needs.
             with llvm.parse_assembly("") as placeholder:
@@ -126,7 +131,7 @@ class Library:
         raise LinkError(f"generated code does not define {name}")
 
     def assembly(self) -> str:
-        with _optimized(self._text) as (machine, module):
+        with optimized(self._text) as (machine, module):
             return str(machine.emit_assembly(module))
 
 

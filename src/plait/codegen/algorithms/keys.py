@@ -34,9 +34,10 @@ def keys_of(codes: Array, dtype: DType) -> Array:
     """Undoes `code_of`, in NumPy."""
     sign = codes.dtype.type(1 << (8 * dtype.itemsize - 1))
     if dtype.kind == "f":
-        return np.where(codes >= sign, codes - sign, sign - codes | sign).view(dtype)
-    keys: Array = codes ^ sign if dtype.kind == "i" else codes
-    return keys.astype(dtype)
+        codes = np.where(codes >= sign, codes - sign, sign - codes | sign).view(dtype)
+    elif dtype.kind == "i":
+        codes = codes ^ sign
+    return codes.astype(dtype)
 
 
 class Extremes:
