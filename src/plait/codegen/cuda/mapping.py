@@ -1,0 +1,161 @@
+"""Decides how a kernel's loops are laid over threads.
+
+A step of the outer loop is a row. Each row goes to a team, whose members share the steps of the loops within it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from plait.codegen.cuda.threads import BLOCK, WARP
+from plait.codegen.statements import op_cost
+from plait.ir import sizes
+from plait.ir.graph import Node
+from plait.ir.kernel import (
+    SHORT_AXIS,
+    Accumulate,
+    Compute,
+    Element,
+    Kernel,
+    Load,
+    Loaded,
+    Loop,
+    Number,
+    Run,
+    Span,
+    Statement,
+    accessed,
+    walk,
+)
+from plait.ir.plan import Plan
+from plait.ir.sizes import Atom, Index, Size, Varying
+
+STEPS_AT_ONCE = 4  # in one thread, so that its loads wait together
+_LONGEST_WARP_ROW = 1024
+_LONGEST_THREAD_ROW = 256  # of those that are known when compiling
+_CHEAP_TO_REPEAT = 24  # instructions
+_LONGEST_INTERLEAVED, _LONGEST_UNROLLED = 400, 1600  # instructions
+_MOST_UNROLLED_STEPS = 32
+
+Carry = Run | Element  # a position or a scan, which goes on from row to row
+
+
+@dataclass(frozen=True)
+class Flat(Varying):
+    """The variable of one loop that stands for a nest of them."""
+
+    def __str__(self) -> str:
+        return "flat"
+
+
+def is_predicate(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and isinstance(statement.variable, Run) and statement.variable.is_mask
+
+
+def _is_innermost(loop: Loop) -> bool:
+    return all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
+
+
+def _cost(body: list[Statement]) -> float:
+    return sum(op_cost(each.element.node) if isinstance(each, Compute) else 2 for each in walk(body))
+
+
+def steps_at_once(loop: Loop) -> int:
+    fitting = _LONGEST_INTERLEAVED // max(_cost(loop.body), 1) if _is_innermost(loop) else 1
+    return max(count for count in (1, 2, STEPS_AT_ONCE) if count == 1 or count <= fitting)
+
+
+def unrolled_steps(loop: Loop, threads: int | None) -> int | None:
+    """How many steps each of `threads` takes, if they are few enough to write out. Values then stay in registers."""
+    if not (threads and isinstance(loop.variable, Index) and isinstance(loop.extent, int) and _is_innermost(loop)):
+        return None
+    steps = -(-loop.extent // threads)
+    return steps if steps <= _MOST_UNROLLED_STEPS and steps * _cost(loop.body) <= _LONGEST_UNROLLED else None
+
+
+class Mapping:
+    """If `in_order`, each warp takes one stretch of the rows, the same in all kernels over that many rows."""
+
+    def __init__(self, kernel: Kernel, outer: Loop, plan: Plan, carried: set[Node]) -> None:
+        scans = [fold for fold in outer.folds if fold.node.op == "scan"]
+        self.carries: list[Carry] = sorted([*kernel.counted_runs, *scans], key=lambda carry: total_of(carry).number)
+        self.in_order = bool(self.carries) or not carried.isdisjoint(kernel.totals)
+
+        nest, body = [outer.variable], outer.body
+        while not self.in_order and (inner := _only_loop(body)):
+            nest, body = [*nest, inner.variable], [*body[:-1], *inner.body]
+        extents = tuple(variable.extent for variable in nest)
+        flat = Flat(0, sizes.product(extents))
+        self.rows = Loop(flat, body, outer.folds)
+        self.indices: dict[Atom, Size] = dict(zip(nest, sizes.unravel(flat.size, extents), strict=True))
+
+        shared = list(self._shared_loops(body))
+        self.lengths = [_typical_length(loop.variable) for loop in shared]
+        self.streams = any(_streams(loop, nest, plan) for loop in shared)
+        self.largest_team = WARP if self.in_order else BLOCK
+        self.team: int | None = None  # unless it follows from sizes that are known only at run time
+        known = [length for length in self.lengths if isinstance(length, int)]
+        if known == self.lengths and (self.streams or max(known, default=0) <= _LONGEST_THREAD_ROW):
+            self.team = self.team_for(max(known, default=0), threads_for_each_row=1)
+
+    def carries_in(self, statement: Statement) -> list[Carry]:
+        """Those that `statement` advances. None needs one that comes later in the list."""
+        inside = [
+            each.variable if isinstance(each, Loop) else each.element
+            for each in walk([statement])
+            if isinstance(each, Loop | Accumulate)
+        ]
+        return [carry for carry in self.carries if carry in inside]
+
+    def is_shared(self, loop: Loop) -> bool:
+        """Whether a team that reaches `loop` shares its steps out. Otherwise every member takes them all."""
+        short = isinstance(loop.variable, Index) and isinstance(loop.extent, int) and loop.extent < SHORT_AXIS
+        return not (short or isinstance(loop.variable, Run) or self.carries_in(loop))
+
+    def _shared_loops(self, body: list[Statement]) -> Iterator[Loop]:
+        for statement in body:
+            if isinstance(statement, Loop):
+                yield from [statement] if self.is_shared(statement) else self._shared_loops(statement.body)
+
+    def team_for(self, length: int, threads_for_each_row: int) -> int:
+        """Neighbors should read neighbors, and few rows should still fill the GPU."""
+        useful = -(-length // STEPS_AT_ONCE)
+        wanted = useful if self.streams else min(useful, threads_for_each_row)
+        if wanted >= BLOCK and length > _LONGEST_WARP_ROW:
+            return self.largest_team
+        return min(1 << max(wanted - 1, 0).bit_length(), WARP)
+
+
+def total_of(carry: Carry) -> Node:
+    return carry.total if isinstance(carry, Run) else carry.node.inputs[1]
+
+
+def _only_loop(body: list[Statement]) -> Loop | None:
+    """The plain loop that ends `body`, if what comes before it may as well be done at each of its steps."""
+    *before, last = body
+    if not (isinstance(last, Loop) and isinstance(last.variable, Index)) or last.folds:
+        return None
+    pure = all(isinstance(statement, Load | Number | Compute) for statement in before)
+    return last if pure and _cost(before) <= _CHEAP_TO_REPEAT else None
+
+
+def _typical_length(variable: Varying) -> Size:
+    return sizes.divide(variable.extent, variable.count) if isinstance(variable, Span) else variable.extent
+
+
+def _variables(*used: Size) -> Iterator[Atom]:
+    for atom in sizes.atoms(*used):
+        yield atom
+        if isinstance(atom, Loaded):
+            yield from _variables(*atom.element.at)
+
+
+def _streams(loop: Loop, nest: list[Varying], plan: Plan) -> bool:
+    """Whether `loop` walks through memory of the row's own, which the next row's is not interleaved with."""
+    own = []
+    for element in filter(None, map(accessed, walk(loop.body))):
+        used = set(_variables(offset := plan.offset(element)))
+        if loop.variable in used and any(atom in nest or isinstance(atom, Run | Span) for atom in used):
+            own.append(offset)
+    return bool(own) and all(sizes.split(offset, nest[-1])[0] not in (1, -1) for offset in own)

@@ -1,0 +1,173 @@
+"""All that plait asks of CuPy, and of PyTorch's CUDA side. Everything here is ordered on the current stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import math
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait.ir.primitives import DType
+
+
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+class DeviceArray(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+    owner: Any  # keeps the memory alive
+    strides: tuple[int, ...] | None = None  # in bytes; None if C-contiguous
+
+
+def _cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError("CUDA needs CuPy: pip install 'plait[cuda]'") from error
+
+
+def count_gpus() -> int:
+    """Raises `DeviceError` where there is no CuPy or no driver."""
+    runtime = _cupy().cuda.runtime
+    try:
+        return int(runtime.getDeviceCount())
+    except RuntimeError as error:
+        raise DeviceError(f"there is no usable CUDA GPU: {error}") from error
+
+
+def current_gpu() -> int:
+    count_gpus()
+    return int(_cupy().cuda.runtime.getDevice())
+
+
+def libraries_in_use() -> bool:
+    """If not, no value can be an array on a GPU."""
+    return "cupy" in sys.modules or "torch" in sys.modules
+
+
+def is_tensor(value: Any) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_on_gpu(value: Any) -> bool:
+    if is_tensor(value):
+        return bool(value.is_cuda)
+    return issubclass(type(value), getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def describe(array: Any) -> DeviceArray:
+    """A CuPy array or a CUDA tensor, where it lies."""
+    if is_tensor(array) and (array.requires_grad or array.is_conj() or array.is_neg()):
+        raise TypeError("plait cannot follow a tensor's gradient or lazy view: pass `detach()` or `resolve_conj()`")
+    interface = array.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    return DeviceArray(interface["data"][0], shape, dtype, array, interface.get("strides"))
+
+
+@functools.cache
+def gpu_at(index: int) -> Gpu:
+    if index >= (count := count_gpus()):
+        raise DeviceError(f"there is no cuda:{index}: this machine has {count} CUDA GPU{'s' * (count != 1)}")
+    return Gpu(index)
+
+
+class Gpu:
+    """Its other methods work only inside `selected`."""
+
+    def __init__(self, index: int) -> None:
+        self.index, self._cupy = index, _cupy()
+        self._cuda = self._cupy.cuda
+        self.multiprocessors: int = self._cuda.Device(index).attributes["MultiProcessorCount"]
+
+    @contextlib.contextmanager
+    def selected(self, *, for_tensors: bool = False) -> Iterator[None]:
+        """PyTorch has a current stream of its own."""
+        with self._cuda.Device(self.index), self._torch_stream() if for_tensors else contextlib.nullcontext():
+            yield
+
+    def _torch_stream(self) -> Any:
+        handle = sys.modules["torch"].cuda.current_stream(self.index).cuda_stream
+        return self._cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+    # Memory
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """From CuPy's pool, which gives memory out again only in stream order. Raises `MemoryError`."""
+        memory = self._cuda.alloc(math.prod(shape) * dtype.itemsize)
+        return DeviceArray(memory.ptr, shape, dtype, memory)
+
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        if size:
+            self._cuda.runtime.memcpyAsync(target, source, size, kind, self._cuda.get_current_stream().ptr)
+
+    def write(self, address: int, host: np.ndarray[Any, Any]) -> None:
+        """`host` must have no gaps. Unless it is pinned memory, it has been read when this returns."""
+        self._copy(address, host.ctypes.data, host.nbytes, self._cuda.runtime.memcpyHostToDevice)
+
+    def read(self, address: int, host: np.ndarray[Any, Any]) -> None:
+        """Waits for the stream, and fills `host`, which must have no gaps."""
+        self._copy(host.ctypes.data, address, host.nbytes, self._cuda.runtime.memcpyDeviceToHost)
+        self.wait()
+
+    def wait(self) -> None:
+        self._cuda.get_current_stream().synchronize()
+
+    def upload(self, host: np.ndarray[Any, Any]) -> DeviceArray:
+        array = self.empty(host.shape, host.dtype)
+        self.write(array.address, np.asarray(host, order="C"))
+        return array
+
+    def download(self, array: DeviceArray) -> np.ndarray[Any, Any]:
+        array = self.dense(array)
+        self.read(array.address, host := np.empty(array.shape, array.dtype))
+        return host
+
+    def dense(self, array: DeviceArray) -> DeviceArray:
+        """`array`, or a C-contiguous copy."""
+        return array if array.strides is None else describe(self.as_cupy(array).copy())
+
+    def as_cupy(self, array: DeviceArray) -> Any:
+        size = math.prod(array.shape) * array.dtype.itemsize
+        memory = self._cuda.UnownedMemory(array.address, size, array.owner, self.index)
+        return self._cupy.ndarray(array.shape, array.dtype, self._cuda.MemoryPointer(memory, 0), array.strides)
+
+    def as_tensor(self, array: DeviceArray) -> Any:
+        """PyTorch has no negative strides, so those take a copy."""
+        shared = self.as_cupy(array)
+        return sys.modules["torch"].from_dlpack(shared.copy() if min(array.strides or (0,)) < 0 else shared)
+
+    # Work
+
+    def load(self, ptx: str, name: str) -> Any:
+        module = self._cuda.Module()
+        module.load(ptx.encode())
+        return module.get_function(name)
+
+    def launch(self, function: Any, blocks: int, threads: int, words: list[int]) -> None:
+        function((blocks,), (threads,), tuple(map(np.int64, words)))
+
+    def argsort(self, integers: DeviceArray) -> DeviceArray:
+        """Stable, along the last axis."""
+        return describe(self._cupy.argsort(self.as_cupy(integers), axis=-1))
+
+    def apply(self, function: Callable[..., Any], arrays: Sequence[DeviceArray]) -> list[DeviceArray] | None:
+        """Runs NumPy code on CuPy arrays, to which NumPy hands each call over. None unless that gives CuPy arrays."""
+        try:
+            with importlib.import_module("cupyx").errstate(linalg="raise"):
+                results = function(*map(self.as_cupy, arrays))
+        except MemoryError:
+            raise
+        except Exception:  # CuPy lacks the function or an option of it; or NumPy will raise as well
+            return None
+        if results is False or not all(map(is_on_gpu, results)):
+            return None
+        return [self.dense(describe(result)) for result in results]

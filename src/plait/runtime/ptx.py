@@ -1,0 +1,45 @@
+"""Turns LLVM IR into PTX, which needs no GPU. The driver compiles that for the GPU at hand."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from plait.runtime import loader
+from plait.runtime.gpu import Gpu
+
+# The oldest GPUs whose threads wait for each other as the kernels assume. Newer ones run the same PTX.
+_TRIPLE, _GPU, _VERSION = "nvptx64-nvidia-cuda", "sm_70", "+ptx70"
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(_TRIPLE).create_target_machine(_GPU, _VERSION, opt=2)
+
+
+def _compile(text: str) -> bytes:
+    with loader.optimized(text, _machine()) as (machine, module):
+        return str(machine.emit_assembly(module)).encode()
+
+
+@functools.lru_cache(loader.RECENT_LIBRARIES)
+def ptx_of(text: str) -> str:
+    """Every float operation in it names its rounding, so the driver neither fuses nor approximates one."""
+    return loader.cached(f"{_TRIPLE} {_GPU} {_VERSION}\n{text}", lambda: _compile(text)).decode()
+
+
+class DeviceFunction:
+    """An entry point, which is loaded on each GPU when it is first launched there."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self._name, self._loaded = name, dict[Gpu, Any]()
+        self.ptx = ptx_of(text)
+
+    def launch(self, gpu: Gpu, blocks: int, threads: int, words: list[int]) -> None:
+        if gpu not in self._loaded:
+            self._loaded[gpu] = gpu.load(self.ptx, self._name)
+        gpu.launch(self._loaded[gpu], blocks, threads, words)
