@@ -15,6 +15,7 @@ from plait.compiler.fuse import fuse
 from plait.compiler.isolate import isolate
 from plait.compiler.memory import peak_bytes, plan_memory
 from plait.compiler.parallelize import parallelize
+from plait.compiler.payloads import carry_payloads
 from plait.compiler.schedule import schedule
 from plait.compiler.simplify import simplify
 from plait.compiler.spread import spread
@@ -24,7 +25,7 @@ from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
 from plait.runtime.settings import settings
 
-GRAPH_PASSES = (split_complex, simplify, parallelize, isolate)
+GRAPH_PASSES = (split_complex, simplify, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 
@@ -34,8 +35,9 @@ class Target(NamedTuple):
 
     @property
     def graph_passes(self) -> list[Callable[[Graph], Graph]]:
-        for_gpu = functools.partial(spread, deterministic=self.deterministic)
-        return [for_gpu if self.cuda and each is parallelize else each for each in GRAPH_PASSES]
+        if not self.cuda:
+            return list(GRAPH_PASSES)
+        return [split_complex, simplify, functools.partial(spread, deterministic=self.deterministic), isolate]
 
 
 CPU = Target()

@@ -17,8 +17,9 @@ def rewrite(
     rule: Rule = lambda *_: None,
     known: Mapping[Atom, Size] | None = None,
     copier: Copier = lambda graph, node, inputs, attributes: graph.add(node.op, *inputs, **attributes),
+    order: list[Node] | None = None,
 ) -> Graph:
-    """Copies what is live in `graph`, through `rule`, with the symbols in `known` replaced.
+    """Copies what is live in `graph`, through `rule`, with the symbols in `known` replaced, in any valid `order`.
 
     Copying drops dead code and merges common subexpressions.
     """
@@ -29,7 +30,7 @@ def rewrite(
     def renamed(size: Size) -> Size:
         return substitute(size, values) if values else size
 
-    for node in graph.live():
+    for node in order or graph.live():
         result.source = node.source
         attributes = {name: map_sizes(value, renamed) for name, value in node.attributes.items()}
         if node.defines:

@@ -180,7 +180,7 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             else:
                 tables[0] = _reduce(values, combiner, tuple(range(values.ndim - tables[0].ndim)))
             return tables
-        case "measure", [x]:
+        case "measure", [x, *_]:
             if x < 0:
                 raise CheckFailed(f"{node} is negative")
             return x

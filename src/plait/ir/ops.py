@@ -165,18 +165,18 @@ def concatenate(graph: Graph, parts: Sequence[Node], axis: int) -> Node:
 
 def total(graph: Graph, counts: Node) -> Node:
     """Measures the sum of a mask or of counts. The result's "length" attribute is that sum as a size."""
+    checks = []
+    if counts.dtype != BOOL:
+        unsigned = graph.add("bitcast", counts, dtype=np.dtype("u8"))
+        checks.append(graph.add("check", insert_common(graph, "less", unsigned, LONGEST_RUN)))
     axes = tuple(range(len(counts.shape)))
-    return graph.add("measure", graph.add("reduce", convert(graph, counts, INT64), combiner="add", axes=axes))
+    return graph.add("measure", graph.add("reduce", convert(graph, counts, INT64), combiner="add", axes=axes), *checks)
 
 
 def expand(graph: Graph, counts: Node) -> Node:
     """`np.flatnonzero` of a mask; `np.repeat(np.arange(counts.size), counts.ravel())` of int64 counts."""
     if 0 in counts.shape:
         return graph.add("empty", shape=(0,), dtype=INT64)
-    if counts.dtype != BOOL:
-        graph.add(
-            "check", insert_common(graph, "less", graph.add("bitcast", counts, dtype=np.dtype("u8")), LONGEST_RUN)
-        )
     measured = total(graph, counts)
     return graph.add("expand", counts, measured, length=measured["length"])
 
@@ -216,8 +216,8 @@ def index_limit(index: Node) -> Size | None:
 
 def reached_limit(index: Node) -> Size | None:
     """Like `index_limit`, but only where the largest element is known to be one less, or it is 0 with no elements."""
-    labels = index.op == "result" and (index.inputs[0].op, index["position"]) == ("relabel", 1)
-    return index_limit(index) if labels else None
+    numbering = index.op == "result" and index["position"] == 1
+    return index_limit(index) if numbering and (index.inputs[0].op == "relabel" or all_distinct(index)) else None
 
 
 def in_range(index: Node, extent: Size) -> bool:
@@ -238,8 +238,11 @@ def checked_index(graph: Graph, index: Node, extent: Size, *, wrap: bool = True)
     index = convert(graph, index, INT64)
     if in_range(index, extent):
         return index
+    if (reached := reached_limit(index)) is not None:
+        graph.assume(extent - reached)
+        return index
     limit = size_value(graph, extent)
-    if wrap and signed:
+    if wrap and signed and index_limit(index) is None:
         from_end = insert_common(graph, "add", index, limit)
         index = insert_common(graph, "select", insert_common(graph, "less", index, 0), from_end, index)
     unsigned = [graph.add("bitcast", node, dtype=np.dtype("u8")) for node in (index, limit)]

@@ -258,8 +258,8 @@ def deal(values: Type, *indices: Type, shape: Shape, combiner: str) -> Type:
 
 
 @primitive
-def measure(x: Type, *, length: Expr) -> Type:
-    """Makes the number `x` the value of the symbol `length`. The call fails if it is negative."""
+def measure(x: Type, *checks: Type, length: Expr) -> Type:
+    """Makes the number `x` the value of the symbol `length`, once `checks` hold. The call fails if it is negative."""
     require(x == ((), INT64), "needs one int64")
     return x
 

@@ -37,13 +37,13 @@ class Accumulator:
         self._state = [b.variable(part) for part in start]
 
         # A sum of few terms keeps NumPy's order. One plain loop leaves such terms in the first lanes; under any
-        # other loops they are noted as they come.
+        # other loops they are noted as they come, a vector at a time if each lane has a sum of its own.
         surely_long = all(isinstance(x.variable, Index) and isinstance(x.extent, int) for x in path)
         may_be_short = _is_float_sum(node) and node.op == "reduce" and not surely_long
         self._steps = steps if may_be_short and spread and len(path) == 1 else None
-        self._noted = None
-        if may_be_short and self._steps is None and type(self._reducer) is not Reducer and (spread or lanes == 1):
-            self._noted = b.variable(0), b.stack(node.dtype, SHORT_AXIS + lanes)
+        self._noted, self._term_lanes = None, 1 if spread else lanes
+        if may_be_short and self._steps is None and (spread or type(self._reducer) is not Reducer):
+            self._noted = b.variable(0), b.stack(node.dtype, SHORT_AXIS * self._term_lanes + lanes)
 
     @property
     def state(self) -> State:
@@ -63,7 +63,11 @@ class Accumulator:
         if self._noted:
             count, terms = self._noted
             with self._b.when(count.value < SHORT_AXIS, rare=True):
-                across.append_lanes(terms, count, value, lanes)
+                if self._spread:
+                    across.append_lanes(terms, count, value, lanes)
+                else:
+                    terms[count.value * lanes.width] = value
+                    count.value += 1
 
     def scan(self, value: Value, lanes: Lanes) -> Value:
         combiner, value, [carry] = self._reducer.combiner, value.splat(lanes.width), self.state
@@ -92,7 +96,9 @@ class Accumulator:
         if self._noted:
             count, terms = self._noted
             with self._b.when(count.value < SHORT_AXIS, rare=True):
-                result.value = _add_in_order(self._b.constant(0.0, self._node.dtype), terms, count.value)
+                result.value = _add_in_order(
+                    self._b.constant(0.0, self._node.dtype, self._term_lanes), terms, count.value
+                )
         return result.value
 
     def save(self, partial: Pointer) -> None:
@@ -107,7 +113,7 @@ class Accumulator:
 def _add_in_order(start: Value, terms: Pointer, count: Value) -> Value:
     total = start.builder.variable(start)
     with start.builder.loop(0, count) as term:
-        total.value += terms[term]
+        total.value += terms.load(term * start.lanes, start.lanes)
     return total.value
 
 

@@ -1,0 +1,43 @@
+"""Turns `x[argsort(keys)]` into a payload that the sort moves along, which spares a gather in random order."""
+
+from collections import defaultdict
+
+from plait.compiler.rewrite import rewrite
+from plait.ir import ops
+from plait.ir.graph import Graph, Node
+from plait.ir.sizes import positions
+
+
+def carry_payloads(graph: Graph) -> Graph:
+    nodes = graph.live()
+    sorts_before: dict[Node, int] = {}
+    riders: defaultdict[Node, list[Node]] = defaultdict(list)  # the gathers by each sort's order
+    for node in nodes:
+        sorts_before[node] = max((sorts_before[x] for x in graph.needs(node)), default=0) + (node.op == "sort")
+        if node.op == "gather" and len(node.inputs) == 2 and len(node.shape) == len(node.inputs[0].shape) == 1:
+            table, order = node.inputs
+            if order.op == "result" and order["position"] == 1 and (sort := order.inputs[0]).op == "sort":
+                riders[sort] += [node] * (sorts_before[table] < sorts_before[sort] and _covers(graph, table, order))
+    if not any(riders.values()):
+        return graph
+    sort_of = {gather: sort for sort, gathers in riders.items() for gather in gathers}
+    copies: dict[Node, Node] = {}
+
+    def with_payloads(new: Graph, node: Node, original: Node) -> Node:
+        if gathers := riders.get(original):
+            keys = node.inputs[0]
+            tables = (ops.view(new, copies[gather.inputs[0]], keys.shape, positions(keys.shape)) for gather in gathers)
+            node = new.add("sort", *node.inputs, *(table for table in tables if table is not keys))
+        elif sort := sort_of.get(original):
+            moved, table = copies[sort], ops.view(new, node.inputs[0], node.shape, positions(node.shape))
+            column = moved.inputs.index(table)
+            node = new.add("result", moved, position=column and column + 1)
+        copies[original] = node
+        return node
+
+    # Each sort waits for all that can be computed without it.
+    return rewrite(graph, with_payloads, order=sorted(nodes, key=sorts_before.__getitem__))
+
+
+def _covers(graph: Graph, table: Node, order: Node) -> bool:
+    return ops.in_range(order, table.shape[0]) or table.shape[0] - order.shape[0] in graph.assumptions

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from plans import plan_of, temporaries
+
+from benchmarks.workloads import WORKLOADS
+from plait.ir.kernel import Recall, walk
+
+rng = np.random.default_rng(0)
+X, TABLE = rng.standard_normal(500), rng.standard_normal((50, 40))
+ONE_KERNEL = "black_scholes haversine residual_layer_norm masked_softmax lstm_gates adam_step nearest_center"
+
+
+def workload_plan(name):
+    return plan_of(WORKLOADS[name].function, *WORKLOADS[name].inputs(rng, 20_000), exact=False)
+
+
+@pytest.mark.parametrize("name", [*ONE_KERNEL.split(), "filtered_revenue"])
+def test_a_program_is_one_kernel_with_no_temporary(name):
+    plan = workload_plan(name)
+    assert (len(plan.kernels), temporaries(plan)) == (1, [])
+
+
+def test_a_selection_is_a_count_and_a_write():
+    assert len(workload_plan("select_particles").kernels) == 2
+
+
+def test_a_costly_value_that_two_loops_need_is_kept_for_the_row():
+    [kernel] = workload_plan("masked_softmax").kernels
+    assert [x.element.node.op for x in walk(kernel.body) if isinstance(x, Recall)] == ["exp"]
+
+
+def test_a_masked_update_needs_no_count():
+    def double_positive(x):
+        x[x > 0] *= 2
+
+    plan = plan_of(double_positive, X)
+    assert (len(plan.kernels), temporaries(plan)) == (1, [])
+
+
+def test_a_costly_value_is_not_computed_again_for_every_row():
+    plan = plan_of(lambda table, x: table * np.exp(x), TABLE, X[:40], exact=False)
+    assert [(node.op, "computed about" in reason) for node, reason in plan.refusals.items()] == [("exp", True)]
+
+
+def test_a_total_is_complete_before_it_is_used():
+    plan = plan_of(lambda x: x - x.max(), X)
+    assert (len(plan.kernels), temporaries(plan)) == (2, [])
+
+
+def test_a_long_chain_is_cut_into_kernels():
+    def iterate(x):
+        for _ in range(60):
+            x = np.sin(x)
+        return x
+
+    assert 1 < len(plan_of(iterate, X, exact=False).kernels) < 6

@@ -1,0 +1,52 @@
+import numpy as np
+from plans import plan_of, temporaries
+
+from plait.compiler.memory import peak_bytes
+from plait.ir.interpreter import bind
+from plait.ir.plan import can_fail, writes
+
+X, GRID = np.arange(500.0), np.arange(2000.0).reshape(50, 40) % 7
+
+
+def test_boundary_writes_do_not_copy_the_array():
+    def clamp_edges(u):
+        u[0] = 0
+        u[:, -1] = u[:, -2]
+
+    assert [len(buffer.shape) for buffer in temporaries(plan_of(clamp_edges, GRID))] == [1]
+
+
+def test_an_old_value_outlives_the_write():
+    def remember(x):
+        before = x[::-1] * 2
+        x[:10] = -1
+        return before + x
+
+    assert plan_of(remember, X).kernels
+
+
+def test_arguments_can_be_swapped_in_place():
+    def swap(a, b):
+        a[:], b[:] = b.copy(), a.copy()
+
+    assert temporaries(plan_of(swap, X, -X)) == []
+
+
+def test_stencil_steps_hold_two_grids_at_most():
+    def smooth(u):
+        for _ in range(6):
+            u[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1]
+
+    plan = plan_of(smooth, GRID)
+    assert peak_bytes(plan, bind(plan.graph, (GRID,))) == 2 * GRID.nbytes
+
+
+def test_every_check_comes_before_the_first_write_to_an_argument():
+    def bump(x, table, ids):
+        x += 1
+        x += table[ids]
+
+    plan = plan_of(bump, X, X.copy(), np.arange(500))
+    arguments = [plan.buffers[parameter] for parameter in plan.graph.parameters]
+    writing = [any(plan.buffers[node] in arguments for node in writes(step)) for step in plan.steps]
+    assert any(map(can_fail, plan.steps)) and not any(map(can_fail, plan.steps[writing.index(True) :]))
