@@ -19,7 +19,8 @@ ON_ANOTHER_CPU = """
     for seed in range(1000, 1040) if {cpu!r} else ():
         test_random_graphs.test_passes_and_machine_code_agree_with_the_interpreter(seed)
     for name in ("residual_layer_norm", "masked_softmax", "heat_steps", "filtered_revenue", "select_particles"):
-        result = plait.jit(WORKLOADS[name].function, strict=True)(*WORKLOADS[name].inputs(np.random.default_rng(0), 50_001))
+        _, function, inputs = WORKLOADS[name]
+        result = plait.jit(function, strict=True)(*inputs(np.random.default_rng(0), 50_001))
         print(hashlib.sha256(np.hstack([result]).tobytes()).hexdigest())
 """
 
