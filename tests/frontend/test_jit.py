@@ -95,9 +95,9 @@ def test_strict_names_the_fallback_and_cannot_be_swallowed():
 
 
 def test_library_calls_are_no_fallbacks():
-    jitted = plait.jit(lambda x, rng: np.linalg.inv(x @ x) + rng.random(2), strict=True)
-    report = plait.explain(jitted, np.eye(2), np.random.default_rng(0))
-    assert len(report.library_calls) == 3 and not report.fallbacks
+    jitted = plait.jit(lambda x, rng: np.linalg.inv(x @ x) + rng.random(9), strict=True)
+    report = plait.explain(jitted, np.eye(9), np.random.default_rng(0))
+    assert sorted(report.library_calls) == ["inv", "matmul", "random"] and not report.fallbacks
 
 
 def test_explain_reports_lines_and_leaves_the_arguments():

@@ -82,6 +82,13 @@ def test_any_layout_is_read_and_written(layout):
     "source",
     [
         "x.real[...] = x.imag; x",
+        "y = np.empty_like(x); y.real = x.imag[0]; y.imag = 2; x.real = y.imag; y",
+        "x *= x[::-1].copy(); x[1:] += x[:-1]; x[:, 1:] -= x[:, :2].copy(); x",
+        "x *= x; x",
+        "x[...] = x.imag + 1j * x.real; x",
+        "x[...] = x[::-1] * 1j; x",
+        "np.eye(3, dtype=complex), np.roll(x, 1, 0), np.tile(x, 2), np.diag(x[0]), np.diag(x), np.tril(x), np.triu(x)",
+        "np.fliplr(x), np.array_equal(x, x), np.take(x, [1, 4]), np.split(x, 3, 1), np.average(x, 0, [1, 0, 2, 1, 4])",
         "v = x.real; v *= 2; w = x.imag; w[w > 2] = 0; w[[0, 1], [1, 1]] = v[0, 0]; v, w",
         "y = x + 1; r = y.real; y *= 1j; r, y, r.reshape(-1), r.ravel()",
         "x[1:] = x[:-1] * 1j; x[0, 0] = 2 + 3j; x[2] = 1.5; x",

@@ -53,7 +53,8 @@ def test_the_data_decides_the_dtype_of_eigenvalues():
 
 def test_the_rank_decides_whether_there_are_residuals():
     calls = [(normal(6, 3), normal(6, 2)), (np.ones((6, 3)), normal(6, 2)), (normal(2, 3), normal(2, 2))]
-    agrees_on(linalg("L.lstsq(x, y), L.lstsq(x, y[:, 0] * 2, rcond=1e-3)", "x, y"), calls)
+    jitted = agrees_on(linalg("L.lstsq(x, y), L.lstsq(x, y[:, 0] * 2, rcond=1 / len(x) ** 4)", "x, y"), calls)
+    assert plait.stats(jitted).traces == len(calls)
 
 
 @pytest.mark.parametrize("source", ["L.inv(x)", "L.det(x[0])", "L.solve(x[:3], x[:2, 0])", "L.qr(x, 'q')"])

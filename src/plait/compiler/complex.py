@@ -89,6 +89,8 @@ def _in_memory(graph: Graph, node: Node, inputs: list[Node], attributes: dict[st
         case "call":
             changed["function"] = _OnPairs(node["function"], tuple(map(_is_complex, node.inputs)))
             changed["results"] = tuple(map(_in_pairs, attributes["results"]))
+        case "add" | "subtract" | "negative" if all(given.op != "pair" for given in inputs):
+            pass  # both parts alike, so that `z[1:] += w` is done in place
         case _ if node.op != "stored":
             return None
     return graph.add(node.op, *(_whole(graph, given) for given in inputs), **attributes | changed)

@@ -114,7 +114,11 @@ class _Planner:
         # A loop body loads all it needs before it stores, so it may read the very elements that it replaces.
         loads = {element.at for element in step.kernel.loads if element.node is old}
         stores = [store for store in step.kernel.stores if store.element.node is new]
-        return not loads or (len(stores) == 1 and stores[0].distinct and loads == {stores[0].element.at})
+        places = loads | {store.element.at for store in stores}
+        # Or their neighbors along a last axis that is written out, as the two parts of a complex number are.
+        one_row = len({at[:-1] for at in places}) == 1 and all(at and isinstance(at[-1], int) for at in places)
+        together = (len(stores) == len(places) == 1) or (one_row and new.op == "assemble")
+        return not loads or (together and all(store.distinct for store in stores))
 
     def _may_live_in(self, chain: _Chain, parameter: Node) -> bool:
         first = chain.nodes[0]

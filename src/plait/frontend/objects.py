@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend import hooks
+from plait.frontend import draws, hooks
 from plait.frontend.calls import Call, handles, handles_instances, invoke, resolve
 from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
@@ -93,6 +93,8 @@ def _look_up(owner: Any, name: str) -> Any:
     if type(owner) is Flags:
         return owner.read(name)
     require(not is_a(owner, StandIn))
+    if name in draws.METHODS.get(kind, ()):
+        return types.MethodType(draws.METHODS[kind][name], owner)
     if kind is types.GeneratorType and name in ("send", "close"):
         return types.MethodType(Method(name), owner)
     if kind in (str, bytes, range, slice, frozenset, np.finfo, np.iinfo) or issubclass(kind, np.dtype):
@@ -183,6 +185,9 @@ def _of_instance(owner: Any, kind: Any, name: str) -> Any:
 @handles(setattr)
 def _setattr(owner: Any, name: Any, value: Any, /) -> Any:
     kind: Any = type(owner)
+    if kind_of(owner) is np.ndarray and type(name) is str and name in ("real", "imag") and owner.dtype.kind == "c":
+        require(type(value) is LazyArray or type(value) is np.ndarray or is_number(value))
+        return resolve(operator.setitem, (invoke(Attribute(name), owner), ..., value), {})
     require(kind.__setattr__ is object.__setattr__)
     return _store_attribute(owner, name, value)
 

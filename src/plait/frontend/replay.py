@@ -1,17 +1,17 @@
 """Turns the programs of a function's traces into Python that repeats them.
 
 Programs that start alike share that start, so they form a tree, which forks where a guard came out differently.
-Only the last launch of a path writes anything, so a path that misses, at any point, leaves nothing to undo.
+Only the last launch of a path writes anything, so a path that misses, at any point, leaves nothing to undo
+but its random draws.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-if TYPE_CHECKING:
-    from plait.tracing.program import Constant, Step
+from plait.tracing.program import Constant, Step, undo
 
 MISS: Any = object()
 
@@ -21,28 +21,30 @@ Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 def generate(paths: Sequence[Path], counters: Sequence[Any]) -> Replay:
     """`replay(args, kwargs)` gives the result or `MISS`, and adds its launches to each counter."""
-    writer = _Writer(len(counters))
+    writer = _Writer(len(counters), draws=any(step.role == "draw" for path in paths for step in path))
     name = writer.function(paths, 0, arguments=[0, 1])[0]
-    scope = {f"c{at}": counter for at, counter in enumerate(counters)} | {"MISS": MISS}
+    scope: dict[str, Any] = {f"c{at}": counter for at, counter in enumerate(counters)} | {"MISS": MISS, "undo": undo}
     scope |= {name: constant.value for constant, name in writer.constants.items()}
     exec(compile("\n".join(writer.lines), "<replay>", "exec"), scope)
     return scope[name]  # type: ignore[no-any-return]
 
 
 class _Writer:
-    def __init__(self, counters: int) -> None:
+    def __init__(self, counters: int, *, draws: bool) -> None:
         self.lines: list[str] = []
         self.constants: dict[Constant, str] = {}
         self._counters = counters
+        self._prologue = ["    log = {}"] if draws else []
+        self._miss = "undo(log); return MISS" if draws else "return MISS"
         self._numbers = itertools.count()
 
     def function(self, paths: Sequence[Path], start: int, arguments: list[int] | None = None) -> tuple[str, list[int]]:
         """Writes the function that follows `paths` from step `start`. Gives its name and its parameters."""
         body, needed = self._block(paths, start)
         name, parameters = f"path{next(self._numbers)}", arguments or sorted(needed)
-        self.lines += [f"def {name}({_listed(parameters)}):", "    try:"]
+        self.lines += [f"def {name}({_listed(parameters)}):", *self._prologue, "    try:"]
         self.lines += [f"        {line}" for line in body]
-        self.lines += ["    except Exception:", "        return MISS"]  # a trace will meet it again, in its place
+        self.lines += ["    except Exception:", f"        {self._miss}"]  # a trace will meet it again, in its place
         return name, parameters
 
     def _block(self, paths: Sequence[Path], start: int) -> tuple[list[str], set[int]]:
@@ -80,7 +82,7 @@ class _Writer:
     def _statement(self, step: Step, path: Path) -> str:
         expression = step.template.format(*map(self._name, step.operands))
         if step.role == "check":
-            return f"if not ({expression}): return MISS"
+            return f"if not ({expression}): {self._miss}"
         if step.role == "return":
             counts = "".join(f"c{at}.launches += {_launches(path)}; " for at in range(self._counters))
             return f"{counts}return {expression}"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from plait.frontend import containers, functions, objects, results  # noqa: F401  # they fill the tables of handlers
+from plait.frontend import containers, functions, numpy_code, objects, results  # noqa: F401  # tables of handlers
 from plait.frontend.calls import invoke
 from plait.ir.graph import Source
 from plait.tracing.context import Abandoned
 from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet
-from plait.tracing.program import Known, Program
+from plait.tracing.program import Known, Program, undo
 from plait.tracing.trace import Trace
 
 ABANDONED = object()
@@ -23,6 +23,7 @@ def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, An
         try:
             return _call(trace, function, args, kwargs)
         except Abandoned:
+            undo(trace.undo_log)
             return ABANDONED
         finally:
             trace.eager = True  # for a generator that outlives the call

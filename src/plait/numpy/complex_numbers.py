@@ -79,11 +79,11 @@ _FUNCTIONS = """
     array asarray asanyarray ascontiguousarray asfortranarray copy astype copyto complex64 complex128
     empty zeros ones full empty_like zeros_like ones_like full_like eye identity
     shape ndim size iscomplexobj isscalar result_type
-    reshape ravel transpose swapaxes matrix_transpose moveaxis expand_dims squeeze atleast_1d atleast_2d atleast_3d
-    broadcast_to flip fliplr flipud split roll tile diag diagonal tril triu
+    reshape ravel transpose swapaxes matrix_transpose moveaxis expand_dims squeeze atleast_1d atleast_2d
+    broadcast_to flip split roll tile diag diagonal tril triu
     where take compress extract take_along_axis put_along_axis nonzero flatnonzero argwhere
     concatenate stack hstack vstack column_stack append repeat
-    sum prod mean var std any all count_nonzero cumsum cumulative_sum diff
+    sum prod mean average var std any all count_nonzero cumsum cumulative_sum diff
 """
 _METHODS = """
     copy astype fill item reshape ravel flatten transpose swapaxes squeeze diagonal take compress repeat nonzero

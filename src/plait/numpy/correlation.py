@@ -11,9 +11,10 @@ from plait.ir import ops, sizes
 from plait.ir.graph import Node
 from plait.ir.primitives import BOOL, FLOAT64, DType
 from plait.ir.sizes import Size
+from plait.numpy import library
 from plait.numpy.complex_numbers import conjugate
 from plait.numpy.diagonals import diagonal
-from plait.numpy.joining import concatenate
+from plait.numpy.joining import concatenate, few
 from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, as_size, check, graph
 from plait.numpy.products import dot
 from plait.numpy.shapes import atleast_1d, atleast_2d, squeeze
@@ -21,7 +22,7 @@ from plait.numpy.statistics import average
 from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
-from plait.tracing.extents import at_least, extent, value_of
+from plait.tracing.extents import at_least, extent, larger, smaller
 from plait.tracing.table import implements_complex
 
 _MOST_UNROLLED_TAPS = 32
@@ -106,19 +107,17 @@ def _window_sums(signal: Node, taps: Node, first: Size, length: Size, *, inside:
         place: Any = LazyArray.new(index)
         exists = (place >= 0) & (place < as_array(signal.shape[0]))
         terms = elementwise("select", exists.node, terms, ops.literal(graph(), 0, terms.dtype))
-    elif isinstance(shape[1], int) and shape[1] <= _MOST_UNROLLED_TAPS:  # so that neighbors share a vector
-        columns = (ops.view(graph(), terms, (length,), (output, at)) for at in range(shape[1]))
+    else:  # written out, so that neighbors share a vector
+        columns = (ops.view(graph(), terms, (length,), (output, at)) for at in range(few(shape[1])))
         return functools.reduce(functools.partial(elementwise, "add"), columns)
     return graph().add("reduce", terms, combiner="logical_or" if terms.dtype == BOOL else "add", axes=(1,))
 
 
 def _slide(signal: LazyArray, taps: LazyArray, mode: Any, dtype: DType, *, late: bool = False) -> LazyArray:
     """Correlates `signal` with `taps`, which is no longer. If `late`, an odd overhang is at the end."""
-    count = taps.size
-    graph().assume(count - 1)
-    weights = as_node(taps, dtype)
-    if (value := value_of(count)) is not None and value <= _MOST_UNROLLED_TAPS:
-        weights, count = ops.broadcast_to(graph(), weights, (value,)), value
+    count = few(taps.size)
+    require(count, "a vector is empty")
+    weights = ops.broadcast_to(graph(), as_node(taps, dtype), (count,))
     half = sizes.divide(count - late, 2)
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     middle = signal.size - count + 1
@@ -136,16 +135,31 @@ def _vectors(a: LazyArray, v: LazyArray) -> DType:
     return as_dtype(np.result_type(a.dtype, v.dtype))
 
 
+def _is_long(a: LazyArray, v: LazyArray) -> bool:
+    return at_least(smaller(a.size, v.size), _MOST_UNROLLED_TAPS + 1)
+
+
+def _with_blas(function: Any, a: LazyArray, v: LazyArray, mode: Any) -> Any:
+    longer, overhang = larger(a.size, v.size), smaller(a.size, v.size) - 1
+    length = longer + {"valid": -overhang, "same": 0, "full": overhang}[mode]
+    return library.call(function, (a, v, mode), {}, [(length,)])
+
+
 @implements_complex(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> LazyArray:
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     x, y = atleast_1d(a), atleast_1d(v)
+    if _is_long(x, y):
+        return _with_blas(np.convolve, x, y, mode)
     signal, taps = (x, y) if at_least(x.size, y.size) else (y, x)
     return _slide(signal, taps[::-1].copy((0,)), mode, _vectors(x, y))
 
 
 @implements_complex(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> LazyArray:
-    x, y = as_array(a), conjugate(as_array(v))
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    x, y = as_array(a), as_array(v)
+    if _is_long(x, y):
+        return _with_blas(np.correlate, x, y, mode)
+    y = conjugate(y)
     if at_least(x.size, y.size):
         return _slide(x, y, mode, _vectors(x, y))
     return _slide(y[::-1], x[::-1], mode, _vectors(x, y), late=True)

@@ -16,6 +16,7 @@ from plait.ir.graph import Node
 from plait.ir.primitives import BOOL, DType, Type
 from plait.ir.sizes import Expr, Index, Shape, Size, positions
 from plait.numpy.operands import as_dtype, graph
+from plait.runtime.mirrors import readable
 from plait.tracing.array import LazyArray
 from plait.tracing.context import ValuesNeeded
 from plait.tracing.error_mode import quietly
@@ -55,7 +56,7 @@ def values_now(x: LazyArray) -> Any:
     """The real array, for a guess that the call will check. If `x` is pending, that costs a launch."""
     if x.storage.changed:
         raise ValuesNeeded
-    return x.known.value
+    return readable(x.known.value)
 
 
 def shown_as(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -188,5 +189,6 @@ class _Routine:
             dtype, order = self.results[at]
             if result.dtype != dtype:
                 return False
-            results.append(np.asarray(result.transpose(order) if order else result, order="C"))
+            ordered = result.transpose(order) if order else result  # on a GPU, a CuPy array
+            results.append(np.asarray(ordered, order="C") if isinstance(ordered, np.ndarray | np.generic) else ordered)
         return tuple(results)

@@ -15,6 +15,7 @@ from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.error_mode import quietly
 from plait.tracing.extents import smaller
+from plait.tracing.scalar import Scalar
 from plait.tracing.table import implements_complex
 
 
@@ -165,8 +166,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     x, y = as_array(a), as_array(b)
     _, m, n, k = _dimensions(x)
     ops.common_size(graph(), m, y.shape[0])
-    cutoff = rcond if rcond is None or isinstance(rcond, int | float) else as_array(rcond)
-    now = library.values_now(cutoff) if isinstance(cutoff, LazyArray) else cutoff
+    require(not isinstance(rcond, LazyArray), "`rcond` is computed")
+    cutoff, now = (as_array(rcond), rcond.reveal()) if isinstance(rcond, Scalar) else (rcond, rcond)
     matrix = library.values_now(x)
     has_residuals = bool(quietly(np.linalg.lstsq, matrix, np.zeros(len(matrix)), now)[1].size)
     columns = y.shape[1:]

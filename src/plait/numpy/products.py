@@ -70,7 +70,7 @@ def vdot(a: Any, b: Any, /) -> LazyArray:
     return dot(_conjugated(ravel(a)), ravel(b))
 
 
-@implements_complex(np.tensordot, np.linalg.tensordot)
+@implements_complex(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> LazyArray:
     x, y = as_array(a), as_array(b)
     if not isinstance(axes, tuple | list):
@@ -90,7 +90,8 @@ def _stacked(
         labels = [None if size == 1 else axis for axis, size in enumerate(stack, -len(stack))]
         factors.append(Factor(array, [*labels, *core]))
         rank = max(rank, len(stack))
-    return _contract(function, factors, [*range(-rank, 0), *result], dtype=None if dtype is None else as_dtype(dtype))
+    keywords = {} if dtype is None else {"dtype": as_dtype(dtype)}
+    return _contract(function, factors, [*range(-rank, 0), *result], **keywords)
 
 
 def _cast_into(result: LazyArray, out: Any) -> LazyArray:
@@ -99,6 +100,11 @@ def _cast_into(result: LazyArray, out: Any) -> LazyArray:
         return result
     require(np.can_cast(result.dtype, target.dtype, "same_kind"), "the cast is not allowed")
     return deliver(result.copy(result.order, target.dtype), target)
+
+
+@implements_complex(np.linalg.tensordot)
+def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> LazyArray:
+    return tensordot(x1, x2, axes)
 
 
 @implements_complex(np.matmul)
@@ -140,7 +146,7 @@ def vecdot(
 
 
 @library.shown_as("vecdot")
-def _product_sum(a: Any, b: Any, dtype: Any) -> Any:
+def _product_sum(a: Any, b: Any, dtype: Any = None) -> Any:
     return np.vecdot(a.conj(), b, dtype=dtype)
 
 

@@ -79,6 +79,8 @@ _EXACT |= {"negative", "positive", "absolute", "maximum", "minimum", "floor", "c
 
 
 def _rounds_differently(node: Node) -> bool:
+    if node.dtype.kind == "c":  # NumPy's own bits depend on strides and sizes
+        return True
     return node.dtype.kind == "f" and (node.op not in _EXACT or node.attributes.get("combiner") in ("add", "multiply"))
 
 

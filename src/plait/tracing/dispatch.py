@@ -50,15 +50,15 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
     graph = trace.graph
     graph.source = trace.source
     trace.allows_complex = allows_complex(function)
-    args = prepare(trace, args)
-    kwargs = {name: prepare(trace, value) for name, value in kwargs.items()}
-    before = len(graph.nodes)
-    trace.in_rule = True
     try:
+        args = prepare(trace, args)
+        kwargs = {name: prepare(trace, value) for name, value in kwargs.items()}
+        before = len(graph.nodes)
+        trace.in_rule = True
         result = rule_for(function)(*args, **kwargs)
         trace.check_assumptions()
     finally:
-        trace.in_rule = False
+        trace.in_rule, trace.allows_complex = False, True
     if added := graph.nodes[before:]:
         trace.segment.may_fail |= any(node.op in ("check", "call") for node in added)
         trace.ledger.record(added)

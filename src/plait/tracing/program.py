@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 MOST_STEPS = 50_000
+
+# For each random generator that has drawn: the function and arguments that put its state back.
+UndoLog: TypeAlias = dict[object, tuple[Any, ...]]
+
+
+def undo(log: UndoLog) -> None:
+    for function, *args in reversed(log.values()):
+        function(*args)
 
 
 class Known:
@@ -50,7 +58,8 @@ def _key(value: Any) -> object:
 class Step(NamedTuple):
     """An expression: `template`, which is always plait's own text, filled with variables and constants."""
 
-    role: str  # "let"; "pure", a let that may be dropped if unused; "launch"; "check"; or "return"
+    # "let"; "pure", a let that may be dropped if unused; "draw", one that adds to `log`; "launch"; "check"; or "return"
+    role: str
     variable: int | None
     template: str
     operands: tuple[int | Constant, ...]

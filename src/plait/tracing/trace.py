@@ -21,6 +21,7 @@ from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Output, Source
 from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.ir.sizes import Atom, Size, Symbol
+from plait.runtime import mirrors
 from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, require
@@ -28,7 +29,7 @@ from plait.tracing.error_mode import error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
 from plait.tracing.journal import Journal, Pending
-from plait.tracing.program import Known, Program, slots
+from plait.tracing.program import Known, Program, UndoLog, slots
 from plait.tracing.segment import Segment
 from plait.tracing.storage import Buffer, Storage
 
@@ -53,13 +54,14 @@ class Launch(NamedTuple):
 
 
 class Trace:
-    def __init__(self, *, forced: bool, extents_seen: dict[Hashable, int | None], explaining: bool = False) -> None:
+    def __init__(self, *, forced: bool, extents_seen: dict[Hashable, int | None], explaining: bool = False, target: compiler.Target = compiler.CPU) -> None:
+        self.target = target
         self.forced = forced  # whether the cost rule is off
         self.explaining = explaining
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
         self.gave_up = False  # whether that is because of the cost rule
         self.in_rule = False
-        self.allows_complex = False  # whether the rule at hand does
+        self.allows_complex = True  # false only in a rule that is for real numbers alone
         self.had_effects = False
         self.was_split = False  # whether a loop has been cut into pieces, which should share kernels
         self.source = Source("<unknown>", 0)
@@ -77,6 +79,8 @@ class Trace:
         self.launches: list[Launch] = []
         self.fallbacks: list[Fallback] = []
         self.library_calls: list[str] = []
+        self.left_gpu: Fallback | None = None
+        self.undo_log: UndoLog = {}
 
         self._extents_seen = extents_seen
         self._spent_at_fallback: int | None = None
@@ -108,7 +112,18 @@ class Trace:
         """Prepares for something that the world outside can see, or that can see it."""
         self.stop_recording(reason)
         self.commit()
+        self._leave_gpu(reason)
         self.had_effects = True
+
+    def _leave_gpu(self, reason: str) -> None:
+        visit = mirrors.current_visit() if self.target.cuda else None
+        if visit and not visit.has_left:
+            self.left_gpu = Fallback(self.source, "every array is copied to the host", reason) if visit.stay else None
+            visit.leave()
+
+    def readable(self, array: Known) -> Known:
+        """An array whose elements Python is about to read."""
+        return self.program.apply(mirrors.readable, array, role="pure", shared=False) if self.target.cuda else array
 
     def fall_back(self, operation: str, reason: str) -> None:
         self.fallbacks.append(Fallback(self.source, operation, reason))
@@ -234,6 +249,7 @@ class Trace:
 
     def _run_in_numpy(self, alive: list[Pending]) -> None:
         self.had_effects = True
+        self._leave_gpu("NumPy runs the work before this line")
         try:
             self.journal.run()
         finally:
@@ -294,7 +310,7 @@ class Trace:
 
     def _found(self, output: Known, axis: int | None) -> Size:
         if axis is None:
-            return self.symbols.bind(self.program.apply(int, output, role="pure", shared=False), 0)
+            return self.symbols.bind(self.program.apply(int, self.readable(output), role="pure", shared=False), 0)
         length = self.program.let(output.value.shape[axis], "{}.shape[{}]", output, axis, role="pure")
         return self.symbols.bind(length, 0)
 
@@ -303,9 +319,13 @@ class Trace:
         inputs = self.segment.inputs
         arguments = [known.value for known in inputs]
         try:
-            executable = compiler.compile_graph(self.graph)
-            results = executable.launch(*arguments)
+            executable = compiler.compile_graph(self.graph, self.target)
+            # `explain` needs no GPU: the CPU finds the values that decide which kernels follow.
+            runnable = compiler.compile_graph(self.graph) if self.explaining else executable
+            results = runnable.launch(*arguments)
         except Exception as error:
+            if self.target.cuda and isinstance(error, MemoryError | Warning):
+                raise
             return f"it could not be compiled and run: {error!r}"
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
