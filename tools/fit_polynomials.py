@@ -54,6 +54,17 @@ FITS = {
     "ARCSIN": odd("arcsin", mp.asin, 0.5, (5, 12)),
     "ARCTAN": odd("arctan", mp.atan, 0.5, (5, 12)),
     "TANH": odd("tanh", mp.tanh, 0.6, (5, 11)),
+    "ERF": Fit("erf(x) = x + x P(x^2)", mp.erf, lambda x: x, lambda x: x, (0, 1), (7, 13)),
+    # To first order, the relative error of erf is that of P, times erfc / erf.
+    "ERF_TAIL": Fit(
+        "erf(1 + x) = 1 - exp(P(x))",
+        lambda x: mp.erf(1 + x),
+        lambda x: mp.erf(1 + x) - mp.erfc(1 + x) * mp.log(mp.erfc(1 + x)),
+        lambda x: mp.erfc(1 + x),
+        (0, 5),
+        (8, 17),
+        False,
+    ),
 }
 
 

@@ -56,7 +56,7 @@ def test_sizes_from_other_shapes_and_from_masks():
     [
         "x.reshape(7, -1)",
         "x.reshape(-1, -1)",
-        "x.reshape(-1, order='F')",
+        "x.reshape(-1, order='K')",
         "x.transpose(0, 0)",
         "np.split(x, 2)",
         "x.squeeze(0)",

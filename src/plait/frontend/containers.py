@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Any
 
-from plait.frontend.calls import handles, invoke
+from plait.frontend.calls import handles, invoke, subscripts
 from plait.frontend.iteration import DictView, consumed
 from plait.frontend.plain import COMPARISONS, contents, frozen, snapshot
 from plait.tracing.context import current, require
@@ -44,6 +44,8 @@ def _truth(value: Any = False, /) -> bool:
 
 @handles(operator.getitem)
 def _getitem(container: Any, key: Any, /) -> Any:
+    if handler := subscripts.get(type(container)):
+        return handler(operator.getitem, container, key)
     require(type(container) in (list, dict) or is_tuple(container))
     key = _key(key)
     if type(key) is slice and type(container) is not dict:
@@ -55,6 +57,9 @@ def _getitem(container: Any, key: Any, /) -> Any:
 
 @handles(operator.setitem)
 def _setitem(container: Any, key: Any, value: Any, /) -> None:
+    if handler := subscripts.get(type(container)):
+        handler(operator.setitem, container, key, value)
+        return
     require(_is_local(container, list, dict) and type(key) is not slice)
     key = _key(key)
     container[key] = value

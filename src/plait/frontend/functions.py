@@ -26,6 +26,10 @@ def is_traceable(function: Any) -> bool:
 @handles_instances(FunctionType)
 def _call_function(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     require(is_traceable(function))
+    return call_instrumented(function, args, kwargs)
+
+
+def call_instrumented(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace = current()
     code, literals, catches = instrument(function.__code__)
     if catches:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from plait.frontend.calls import handles, invoke, subscripts
+from plait.frontend.calls import handles, handles_instances, invoke, subscripts
 from plait.frontend.functions import call_instrumented
+from plait.numpy import special
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
 from plait.numpy.rounding import all_equal
@@ -37,6 +38,12 @@ def _trace_as_written(function: Any) -> None:
 
 for _function in TRACED_AS_WRITTEN:
     _trace_as_written(_function)
+
+
+@handles_instances(np.ufunc)
+def _foreign_ufunc(ufunc: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    require(special.adopt(ufunc))
+    return dispatch.record(current(), ufunc, args, kwargs)
 
 
 @handles(np.array_equal)

@@ -76,7 +76,6 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
     return _new_like(fill_value, a, dtype, order, shape=shape)
 
 
-@implements(np.arange)
 def arange(*bounds: Any, dtype: Any = None) -> LazyArray:
     """Integer bounds only."""
     require(np.uint64 not in map(kind_of, bounds), "a uint64 bound gives floats")

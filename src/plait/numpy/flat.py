@@ -11,7 +11,7 @@ from plait.ir.primitives import BOOL, INT64
 from plait.ir.sizes import Size
 from plait.numpy.blocks import cycled, joined, unwrapped
 from plait.numpy.conversion import asarray
-from plait.numpy.operands import as_array, as_sequence, as_shape, assigned, check, graph, is_integer
+from plait.numpy.operands import as_array, as_sequence, as_shape, assigned, check, graph, is_integer, result_order
 from plait.numpy.selection import clip
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -67,7 +67,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[LazyArray
     columns = [found[axis] for axis in range(len(lengths))]
     if not number.ndim:
         return tuple(map(unwrapped, columns))
-    together = joined([column[..., None] for column in columns], number.ndim, c_order(number.ndim + 1))
+    together = joined([column[..., None] for column in columns], number.ndim, (*result_order([number]), number.ndim))
     return tuple(together[..., axis] for axis in range(len(lengths)))
 
 

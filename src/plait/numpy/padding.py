@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir import sizes
+from plait.ir import ops, sizes
 from plait.ir.sizes import Size
 from plait.numpy.blocks import along, fortran_or_c, joined, remapped, replaced, spread, stretch
 from plait.numpy.operands import as_array, as_axis, as_length, as_sequence, as_shape, as_size, assigned, graph
@@ -60,7 +60,12 @@ def _rolled(x: LazyArray, axis: int, shift: Size, order: Order) -> LazyArray:
         distance = sizes.remainder(distance, length)
     moved = distance if forward else length - distance  # from the end to the start
     if axis == order[-1]:
-        return joined([stretch(x, axis, length - moved, moved), stretch(x, axis, 0, length - moved)], axis, order)
+        # As arrays, the two pieces would each be specialized to a length of 0 or 1.
+        node, pieces = x.node_in(order), []
+        for start, count in ((length - moved, moved), (0, length - moved)):
+            shape = (*node.shape[:-1], count)
+            pieces.append(ops.view(graph(), node, shape, ops.box((0,) * (x.ndim - 1) + (start,), shape)))
+        return LazyArray.new(ops.concatenate(graph(), pieces, x.ndim - 1), order)
     return remapped(x, axis, length, lambda at: at - moved + length * _is_negative(at - moved))
 
 
@@ -89,7 +94,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
     widths = [(as_length(before), as_length(after)) for before, after in _pairs(pad_width, x.ndim)]
     result = x.copy(order)
     if mode in _BEFORE:
-        require(keywords in ({}, {"reflect_type": "even"} if mode in ("reflect", "symmetric") else {}), "it is odd")
+        require(
+            keywords in ({}, {"reflect_type": "even"} if mode in ("reflect", "symmetric") else {}),
+            "the reflection is odd, or a keyword does not fit",
+        )
         for axis in order:
             result = _continued(result, axis, widths[axis], mode, order)
         return result

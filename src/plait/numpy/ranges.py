@@ -22,6 +22,7 @@ from plait.numpy.operands import (
     as_operand,
     as_shape,
     as_size,
+    check,
     is_integer,
     result_dtype,
 )
@@ -87,7 +88,12 @@ def linspace(
     if at_least(count - closed, 1):
         gaps = as_operand(count - closed)
         step = span / gaps
-        offsets = where(np.any(step == 0), ramp / gaps * span, ramp * step)  # a step can underflow
+        offsets = ramp * step
+        # If any step is zero, NumPy divides last, in case it underflowed.
+        if span.ndim:
+            offsets = where(np.any(step == 0), ramp / gaps * span, offsets)
+        else:
+            check((step != 0) | (span == 0))
         y: Any = (where(at == count - 1, last, offsets + first) if closed else offsets + first).copy(offsets.order)
     else:
         step, y = math.nan, ramp * span + first

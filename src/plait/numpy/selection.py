@@ -27,7 +27,6 @@ def _where(condition: Any, /, *choices: Any) -> Any:
     return where(condition, *choices) if choices else nonzero(condition)
 
 
-@implements(np.clip)
 def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> LazyArray:
     x, low, high = as_array(a), a_min, a_max
     if x.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound
@@ -45,6 +44,16 @@ def clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> LazyArray:
         require(isinstance(out, LazyArray) and np.can_cast(dtype, out.dtype, "same_kind"), "`out` does not fit")
         out.write(clipped.node)
     return clipped if out is None else out
+
+
+@implements(np.clip)
+def _clip_function(
+    a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, *, min: Any = ..., max: Any = ...
+) -> LazyArray:
+    if a_min is ... and a_max is ...:
+        return clip(a, None if min is ... else min, None if max is ... else max, out)
+    require(min is ... and max is ..., "the bounds are given twice")
+    return clip(a, a_min, a_max, out)
 
 
 @implements("clip")

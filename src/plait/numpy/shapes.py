@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.sizes import Size
-from plait.numpy.conversion import asarray
+from plait.numpy.conversion import asarray, order_like
 from plait.numpy.operands import as_array, as_axes, as_axis, as_int, as_sequence, as_shape, as_size, graph, is_integer
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
@@ -19,8 +20,12 @@ from plait.tracing.table import Attribute, implements
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any) -> LazyArray:
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> LazyArray:
     x, new = as_array(a), [as_size(size) for size in as_sequence(shape)]
+    require(order != "K" and (copy is None or copy is True), "the order or `copy` does not compile")
+    if order_like(x, order) != c_order(x.ndim) or (order == "F" and len(new) > 1):
+        return transpose(reshape(transpose(x), new[::-1], copy=copy))
+    x = x.copy(c_order(x.ndim)) if copy else x
     unknown = [axis for axis, size in enumerate(new) if not at_least(size, 0)]
     require(len(unknown) < 2, "several dimensions are unknown")
     for axis in unknown:
@@ -31,19 +36,26 @@ def reshape(a: Any, /, shape: Any) -> LazyArray:
 
 
 @implements("reshape")
-def _reshape_method(a: LazyArray, first: Any, /, *rest: Any) -> LazyArray:
-    return reshape(a, (first, *rest) if rest else first)
+def _reshape_method(a: LazyArray, first: Any, /, *rest: Any, order: Any = "C", copy: Any = None) -> LazyArray:
+    return reshape(a, (first, *rest) if rest else first, order, copy=copy)
 
 
 @implements(np.ravel, "ravel")
-def ravel(a: Any) -> LazyArray:
-    x = as_array(a)
+def ravel(a: Any, order: Any = "C") -> LazyArray:
+    x = _read_in(as_array(a), order)
     return x.reshaped((x.size,)) if x.is_dense(c_order(x.ndim)) else flatten(x)
 
 
 @implements("flatten")
-def flatten(a: LazyArray) -> LazyArray:
-    return LazyArray.new(ops.flatten(graph(), a.node))
+def flatten(a: LazyArray, order: Any = "C") -> LazyArray:
+    return LazyArray.new(ops.flatten(graph(), _read_in(a, order).node))
+
+
+def _read_in(x: LazyArray, order: Any) -> LazyArray:
+    """`x` with its axes such that NumPy's `order` is row-major."""
+    axes = order_like(x, order)
+    require(order != "K" or all(x.spacing[at] or x.shape[at] == 1 for at in axes), "a broadcast axis has no order")
+    return x if axes == c_order(x.ndim) else x.transposed(axes)
 
 
 @implements(np.transpose, np.permute_dims, Attribute("T"))
@@ -95,16 +107,22 @@ def squeeze(a: Any, axis: Any = None) -> LazyArray:
     return x.reshaped(tuple(size for at, size in enumerate(x.shape) if at not in dropped)) if dropped else x
 
 
-@implements(np.atleast_1d)
 def atleast_1d(array: Any, /) -> LazyArray:
     x = asarray(array)
     return x if x.ndim else x.reshaped((1,))
 
 
-@implements(np.atleast_2d)
 def atleast_2d(array: Any, /) -> LazyArray:
     x = atleast_1d(array)
     return x if x.ndim > 1 else x[None, :]
+
+
+def _for_each(rule: Any, first: Any, /, *others: Any) -> Any:
+    return tuple(map(rule, (first, *others))) if others else rule(first)
+
+
+implements(np.atleast_1d)(functools.partial(_for_each, atleast_1d))
+implements(np.atleast_2d)(functools.partial(_for_each, atleast_2d))
 
 
 @implements(np.broadcast_to)
@@ -130,17 +148,29 @@ def flip(m: LazyArray, axis: Any = None) -> LazyArray:
     return m[tuple(slice(None, None, -1 if at in flipped else None) for at in range(m.ndim))]
 
 
-@implements(np.split)
-def split(ary: LazyArray, indices_or_sections: Any, axis: Any = 0) -> list[LazyArray]:
+@implements(np.rot90)
+def rot90(m: LazyArray, k: Any = 1, axes: Any = (0, 1)) -> LazyArray:
+    (first, second), turns = as_axes(as_sequence(axes), m.ndim), as_int(k) % 4
+    flipped = flip(m, ((), second, (first, second), first)[turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+def _split(evenly: bool, ary: LazyArray, indices_or_sections: Any, axis: Any = 0) -> list[LazyArray]:
     along = as_axis(axis, ary.ndim)
     if is_integer(indices_or_sections):
         sections, length = as_int(indices_or_sections), ary.shape[along]
         require(0 < sections <= 256, "there are too many sections")
         part = sizes.divide(length, sections)
-        graph().equate(part * sections, length)
-        require(value_of(part * sections - length) in (0, None), "the sections are not equal")
-        cuts = [part * at for at in range(1, sections)]
+        if evenly:
+            graph().equate(part * sections, length)
+            require(value_of(part * sections - length) in (0, None), "the sections are not equal")
+        longer = 0 if evenly else length - part * sections
+        cuts = [part * at + sizes.minimum(at, longer) for at in range(1, sections)]
     else:
         require(isinstance(indices_or_sections, list | tuple), "the cuts are an array")
         cuts = list(indices_or_sections)
     return [ary[(slice(None),) * along + (slice(*ends),)] for ends in itertools.pairwise([None, *cuts, None])]
+
+
+implements(np.split)(functools.partial(_split, True))
+implements(np.array_split)(functools.partial(_split, False))

@@ -1,0 +1,120 @@
+"""Corners of the composed functions that the table of calls does not reach."""
+
+import numpy as np
+import pytest
+from differential import agrees, agrees_on, falls_back
+from samples import function, values
+
+import plait
+
+
+def noise(shape, dtype="f8", seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap", "constant"])
+def test_padding_of_any_width(mode):
+    padded = function(f"np.pad(x, ((before, after), (after, before)), {mode!r})", "x, before, after")
+    widths = [(0, 0), (2, 3), (3, 2), (4, 0), (7, 13), (1, 9)]
+    agrees_on(padded, [(noise(shape), *pair) for shape in [(3, 4), (1, 2)] for pair in widths])
+
+
+def test_a_shift_is_a_run_time_value():
+    rolled = function("np.roll(x, shift, 0), np.roll(x, shift, 1)", "x, shift")
+    jitted = agrees_on(rolled, [(noise((5, 4)), shift) for shift in range(-13, 14)])
+    assert plait.stats(jitted).traces <= 6
+
+
+def test_rolling_rows_fuses():
+    stencil = plait.jit(function("np.roll(x, 1, 0) + np.roll(x, -1, 0) - 2 * x"), strict=True)
+    assert len(plait.explain(stencil, noise((50, 40))).kernels) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+def test_quantiles_at_any_length(dtype):
+    source = "np.median(x), np.percentile(x, q), np.quantile(x, [q / 100]), np.percentile(x, q, method='nearest')"
+    data = [noise(n, dtype) if dtype[0] == "f" else values(n, dtype) * 14 for n in (1, 2, 3, 10, 101)]
+    agrees_on(function(source, "x, q"), [(x, q) for x in data for q in (0.0, 12.5, 50.0, 99.9, 100.0)])
+
+
+@pytest.mark.parametrize("length", [5, 700])
+def test_rows_of_nothing_but_nan(length):
+    x = noise((3, length))
+    x[0], x[1, 1:] = np.nan, np.nan
+    agrees(function("np.nanmedian(x, 1), np.nanpercentile(x, [10, 50], 1), np.nanmax(x, 1), np.median(x, 1)"), x)
+    agrees(function("np.nanmean(x, 1), np.nanstd(x, 1, ddof=1)"), x, exact=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_values_on_the_edges_of_bins(dtype):
+    edges = np.linspace(-0.3, 0.9, 38).astype(dtype)
+    x = np.concatenate([edges, np.nextafter(edges, 9), np.nextafter(edges, -9), [np.nan, np.inf]], dtype=dtype)
+    agrees(function("np.histogram(x, 37, (-0.3, 0.9)), np.histogram(x[:38], 37), np.histogram(x, x[:38])"), x)
+    agrees(function("np.histogram(x, 4)"), np.full(5, 3, dtype))
+
+
+def test_interpolating_at_and_between_odd_knots():
+    knots, heights = np.array([0, 1, 1, 2, 3, 4, 5.0]), np.array([1, 2, 5, np.inf, np.inf, 0, np.nan])
+    x = np.append(np.arange(-1, 6.1, 0.5), [np.nan, np.inf, -np.inf])
+    agrees(function("np.interp(x, xp, fp)", "x, xp, fp"), x, knots, heights)
+
+
+def test_ranges_with_run_time_bounds():
+    source = "np.arange(a, b, step), np.linspace(a, b, 9), np.linspace(a, b, 4, dtype=int), np.mgrid[a:b:3j, :2]"
+    bounds = [(0.1, 1.0, 0.1), (1.0, 1.3, 0.1), (-0.0, 7.7, 0.7), (3.0, -2.0, -0.3), (2.0, 2.0, 1.0)]
+    agrees_on(function(source, "a, b, step"), bounds)
+
+
+def test_a_view_in_another_dtype_shares_its_memory():
+    agrees(function("bits = x.view(np.int64); bits ^= 1 << 62; x[0] = 3; bits[[1, 2]] = 7; bits + 1, x * 2"), noise(6))
+    agrees(function("x += 1; x.view(np.int64)[:] = x; x"), noise(6))
+    falls_back(function("x.view(np.uint8)"), noise(6))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.median(x[x > 0]), np.percentile(x[x > 0], 25)",
+        "np.roll(x[x > 0], 2), np.pad(x[x > 0], 2), np.pad(x[x > 0], 2, 'edge'), np.tile(x[x > 0], 2)",
+        "np.gradient(x[x > 0]), np.histogram(x[x > 0], 3), np.r_[0, x[x > 0]], np.insert(x[x > 0], 0, 5)",
+        "np.delete(x, np.flatnonzero(x > 0)), np.insert(x, np.flatnonzero(x > 0), 9)",
+        "np.linspace(x.min(), x.max(), (x > 0).sum()), np.arange(x.min(), x.max(), 0.3)",
+    ],
+)
+def test_lengths_that_depend_on_the_data(source):
+    assert plait.stats(agrees_on(function(source), [(noise(n, seed=n),) for n in (20, 33)])).traces == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.percentile(x, 101)",
+        "np.linspace(0, 1.5e-323, 9)",
+        "np.pad(x, -1)",
+        "np.delete(x, 9)",
+        "np.insert(x, [0, 9], 1)",
+        "np.partition(x, 6)",
+        "np.choose((x * 9).astype(int), [1, 2])",
+        "np.unravel_index((x * 90).astype(int), (2, 2))",
+        "np.average(x, weights=x * 0)",
+        "np.histogram(x / 0)",
+        "np.histogram(x, x)",
+        "np.histogram(x, 'auto')",
+        "np.interp(x, x, x)",
+        "np.nanargmax(x * np.nan)",
+        "np.median(x, overwrite_input=True)",
+        "np.r_['0,2', x, x]",
+        "flat = x.flat; next(flat); flat[3], next(flat), len(flat), flat == 1",
+    ],
+)
+def test_the_rest_runs_or_raises_in_numpy(source):
+    agrees_on(function(source), [(noise(6),)], strict=False)
+
+
+def test_a_subclass_keeps_its_own_functions():
+    class Agreeable(np.ndarray):
+        def __array_function__(self, function, types, args, kwargs):
+            return "mine"
+
+    asks = plait.jit(function("np.allclose(x, y), np.array_equal(x, y), np.fliplr(y)", "x, y"))
+    assert asks(noise(3), noise(3).view(Agreeable)) == ("mine",) * 3
