@@ -5,13 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 from plait.frontend.explain import explain
 from plait.frontend.jit import FallbackError, jit, stats
-from plait.runtime.devices import device_of
+from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
+from plait.runtime.gpu import DeviceError
 from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
     from plait import ids
 
-__all__ = ["FallbackError", "device_of", "explain", "ids", "jit", "set_num_threads", "stats"]
+__all__ = [
+    "DeviceError",
+    "FallbackError",
+    "FallbackWarning",
+    "KeepOnHost",
+    "device_of",
+    "devices",
+    "explain",
+    "ids",
+    "jit",
+    "set_num_threads",
+    "stats",
+    "to_device",
+]
 
 
 def __getattr__(name: str) -> Any:

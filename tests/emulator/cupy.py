@@ -114,21 +114,33 @@ class ndarray:
         return ndarray(view.shape, view.dtype, pointer, view.strides)
 
     def __getitem__(self, key):
-        return self._viewing(self._host[key])
+        return self._viewing(self._host[(*np.index_exp[key], ...) if ... not in np.index_exp[key] else key])
 
     @property
     def T(self):
         return self._viewing(self._host.T)
 
+    def transpose(self, axes):
+        return self._viewing(self._host.transpose(axes))
+
+    def reshape(self, shape):
+        return self._viewing(self._host.reshape(shape, copy=False))
+
+    def view(self, dtype):
+        return self._viewing(self._host.view(dtype))
+
     def copy(self):
-        return asarray(self._host)
+        return asarray(self._host.copy())
 
-    def get(self):
-        return self._host.copy("K")
+    def get(self, stream=None, order="C"):
+        return self._host.copy(order)
 
 
-def asarray(host):
-    array = ndarray(np.shape(host), np.asarray(host).dtype)
+def asarray(a):
+    if isinstance(a, ndarray) and a.data.mem.device_id == machine.device:
+        return a
+    host = a._host if isinstance(a, ndarray) else np.asarray(a)
+    array = ndarray(host.shape, host.dtype, strides=np.empty_like(host).strides)
     array._host[...] = host
     return array
 

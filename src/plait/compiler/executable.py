@@ -52,7 +52,7 @@ def plan_graph(graph: Graph, target: Target = CPU) -> Plan:
     verify(graph)
     for graph_pass in target.graph_passes:
         graph = graph_pass(graph)
-    groups, refusals = fuse(graph)
+    groups, refusals = fuse(graph, split_axes=not target.cuda)
     return plan_memory(graph, schedule(graph, groups), refusals)
 
 

@@ -56,14 +56,17 @@ class Fusion(NamedTuple):
     refusals: dict[Node, str]  # why each temporary is in memory
 
 
-def fuse(graph: Graph) -> Fusion:
-    return _Fuser(graph).run()
+def fuse(graph: Graph, *, split_axes: bool = True) -> Fusion:
+    return _Fuser(graph, split_axes).run()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, split_axes: bool) -> None:
         self.graph, self.nodes = graph, graph.live()
-        self.estimates, self.domains = Estimates(self.nodes, set(graph.roots())), Domains(self.nodes)
+        self.estimates, self.domains = (
+            Estimates(self.nodes, set(graph.roots())),
+            Domains(self.nodes, split_axes=split_axes),
+        )
         self.groups: list[Group] = []
         self.refusals: dict[Node, str] = {}
         self.uses: defaultdict[Node, dict[Use, None]] = defaultdict(dict)

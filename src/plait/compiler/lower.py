@@ -150,15 +150,16 @@ class Domains:
     """Chooses the loops over a node's elements.
 
     Where the rows of a node come from an `expand`, they are visited from its source, so that `x[mask]` reads `x`
-    in order. Where a reshape has joined axes, they get a loop each again, so that no index is divided.
+    in order. Where a reshape has joined axes, they get a loop each again, so that no index is divided,
+    unless the target needs its outer loops long and does not `split_axes`.
     """
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], *, split_axes: bool) -> None:
         self._expansions: dict[Node, Node] = {}
         self._factors: dict[Node, tuple[Shape, ...]] = {}
         for node in nodes:
             inherited = self._factored(*node.inputs) if is_elementwise(node.op) or node.op == "stored" else None
-            if factors := _factors(node) if node.op in ("view", "iota") else inherited:
+            if split_axes and (factors := _factors(node) if node.op in ("view", "iota") else inherited):
                 self._factors[node] = factors
             if found := node if node.op == "expand" else self._expansion(*_row_inputs(node)):
                 self._expansions[node] = found

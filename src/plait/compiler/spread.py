@@ -6,6 +6,7 @@ from plait.compiler.parallelize import reduce_columns, scan_with_total
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
+from plait.ir.kernel import SHORT_AXIS
 from plait.ir.primitives import INT64, LOCATORS
 from plait.ir.sizes import Shape, product
 
@@ -23,6 +24,8 @@ def spread(graph: Graph, *, deterministic: bool) -> Graph:
                 return graph.add("expand", ops.flatten(graph, node.inputs[0]), node.inputs[1], **node.attributes)
             case "reduce" if original in counted:
                 return graph.add("reduce", ops.flatten(graph, node.inputs[0]), combiner="add", axes=(0,))
+            case "reduce" if _has_few_results(node):
+                return reduce_columns(graph, _with_leading_axes(graph, node), functools.partial(_through_bands, graph))
             case "reduce" if node["combiner"] not in LOCATORS:
                 return reduce_columns(graph, node, functools.partial(_through_bands, graph))
             case "scan":
@@ -32,6 +35,18 @@ def spread(graph: Graph, *, deterministic: bool) -> Graph:
         return None
 
     return rewrite(graph, rule)
+
+
+def _has_few_results(reduction: Node) -> bool:
+    """If so, each becomes a total, on which every thread works."""
+    count = product(reduction.shape)
+    return isinstance(count, int) and 1 < count < SHORT_AXIS
+
+
+def _with_leading_axes(graph: Graph, reduction: Node) -> Node:
+    [x], axes = reduction.inputs, reduction["axes"]
+    moved = ops.transpose(graph, x, (*axes, *(axis for axis in range(len(x.shape)) if axis not in axes)))
+    return graph.add("reduce", moved, combiner=reduction["combiner"], axes=tuple(range(len(axes))))
 
 
 def _through_bands(graph: Graph, shape: Shape, combiner: str, values: Node) -> Node:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from plait.frontend.jit import Jitted
+from plait.frontend.transfers import holds_gpu_arrays, to_host
+from plait.runtime.devices import check_name
 from plait.runtime.settings import settings
 
 if TYPE_CHECKING:
@@ -33,8 +35,12 @@ class Report:
         return "\n".join([*lines, f"peak bytes: {self.peak_bytes:,}"])
 
 
-def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
-    """Traces a call on deep copies of the arguments, and reports on it. Other side effects do happen."""
+def explain(function: Any, /, *args: Any, device: str | None = None, **kwargs: Any) -> Report:
+    """Traces a call on deep copies of the arguments, and reports on it. Other side effects do happen.
+
+    The kernels are those for `device`, which need not exist here. By default it is where the call would run.
+    """
+    from plait.compiler import Target
     from plait.frontend.run import ABANDONED, run
     from plait.tracing.trace import Trace
 
@@ -42,8 +48,13 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
         return Report("numpy", "PLAIT_DISABLE is set")
     if isinstance(function, types.MethodType):
         function, args = function.__func__, (function.__self__, *args)
-    forced = settings().force or (isinstance(function, Jitted) and function.strict)
-    trace = Trace(forced=forced, extents_seen={}, explaining=True)
+    options = function if isinstance(function, Jitted) else Jitted(function, strict=False)
+    check_name(device := device or options.device or ("cuda" if holds_gpu_arrays(args, kwargs) else "cpu"))
+    if holds_gpu_arrays(args, kwargs):
+        args, kwargs = to_host((args, kwargs))
+    target = Target(device != "cpu", device != "cpu" and options.deterministic)
+    forced = settings().force or options.strict or target.cuda
+    trace = Trace(forced=forced, extents_seen={}, explaining=True, target=target)
     result = run(
         trace, function.__wrapped__ if isinstance(function, Jitted) else function, *copy.deepcopy((args, kwargs))
     )

@@ -13,9 +13,10 @@ from plait.frontend.calls import Call, handles, invoke, resolve
 from plait.frontend.iteration import iterate
 from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
 from plait.ir.graph import Source
+from plait.runtime.mirrors import mirrored
 from plait.tracing import cost
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, StandIn, current, is_a, require
+from plait.tracing.context import Declined, Deferred, StandIn, current, is_a, require
 from plait.tracing.heap import is_atom
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.trace import Trace
@@ -91,7 +92,7 @@ def _mind_the_cost(trace: Trace) -> None:
 def read_global(name: str, value: Any) -> Any:
     trace, frame = current(), sys._getframe(2)
     if not trace.program.recording:
-        return value
+        return mirrored(value)
     scope = frame.f_globals
     if name not in scope:
         trace.program.check("{} not in {}", name, scope)
@@ -102,7 +103,7 @@ def read_global(name: str, value: Any) -> Any:
 def read_cell(value: Any, cell: CellType) -> Any:
     trace = current()
     if not trace.program.recording or trace.heap.is_local(cell):
-        return value
+        return mirrored(value)
     return trace.heap.admit(trace.program.let(value, "{}.cell_contents", trace.heap.source_of(cell)))
 
 
@@ -146,6 +147,8 @@ def identical(a: Any, b: Any) -> bool:
 
 def _identity(value: Any) -> Any:
     """The real array behind a lazy one, if there is one yet."""
+    if is_a(value, Deferred) and value.real is not None:
+        return value.real
     return value.reveal() if type(value) is LazyArray and value.reveal() is not None else value
 
 

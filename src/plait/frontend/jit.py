@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 
 import numpy as np
 
-from plait.frontend import replay
+from plait.frontend import replay, transfers
 from plait.frontend.replay import MISS
 from plait.runtime import counters
+from plait.runtime.devices import check_name, warn_of_fallback
+from plait.runtime.mirrors import Visit
 from plait.runtime.settings import settings
 from plait.tracing.error_mode import is_quiet
 
@@ -85,13 +87,16 @@ class Jitted(Generic[P, R]):
     # Slots keep this state out of the `__dict__` that `functools.wraps` copies from one wrapper to the next.
     __slots__ = (
         *("__dict__", "__weakref__", "_counts", "_extents_seen", "_failures", "_graphs_seen", "_novel_traces"),
-        *("_plain", "_replay", "_replays", "_variants", "strict"),
+        *("_plain", "_replay", "_replays", "_twins", "_variants", "deterministic", "device", "strict"),
     )
     __wrapped__: Callable[P, R]
 
-    def __init__(self, function: Callable[P, R], strict: bool) -> None:
+    def __init__(
+        self, function: Callable[P, R], strict: bool, device: str | None = None, deterministic: bool = False
+    ) -> None:
         functools.update_wrapper(self, function)
-        self.strict = strict
+        self.strict, self.device, self.deterministic = strict, device, deterministic
+        self._twins: dict[Hashable, Jitted[P, R]] = {}  # they keep what calls on a GPU have learned
         self._counts = _Counts()
         self._replay: replay.Replay = _miss
         self._replays: dict[Hashable, replay.Replay] = {}
@@ -118,25 +123,44 @@ class Jitted(Generic[P, R]):
             found = getattr(found, part, None)
         # cloudpickle sends the functions of `__main__` by value, since the receiver has another `__main__`.
         by_value = self.__module__ == "__main__" and "cloudpickle" in sys._getframe(1).f_code.co_filename
-        return name if found is self and not by_value else (Jitted, (self.__wrapped__, self.strict))
+        return (
+            name
+            if found is self and not by_value
+            else (Jitted, (self.__wrapped__, self.strict, self.device, self.deterministic))
+        )
 
     def __repr__(self) -> str:
         return f"plait.jit({self.__wrapped__!r})"
 
-    def _trace_if_worthwhile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_in(self, visit: Visit, arguments: transfers.Arguments) -> Any:
+        if (twin := self._twins.get(key := (visit.gpu, visit.stay))) is None:
+            twin = self._twins[key] = Jitted(self.__wrapped__, self.strict, deterministic=self.deterministic)
+            twin._counts = self._counts
+        result = twin._replay(*arguments)
+        if result is MISS and (result := twin._trace_if_worthwhile(*arguments, on_gpu=True)) is MISS:
+            visit.leave()
+            return self.__wrapped__(*arguments[0], **arguments[1])
+        return result
+
+    def _trace_if_worthwhile(self, args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: bool = False) -> Any:
+        if not on_gpu and (self.device not in (None, "cpu") or transfers.holds_gpu_arrays(args, kwargs)):
+            return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
         signature = _signature(args, kwargs)
         if signature in self._plain or settings().disable:
             return MISS
-        forced = self.strict or settings().force
+        forced = self.strict or on_gpu or settings().force
         given_up = len(self._plain) >= MOST_VERDICTS or self._novel_traces >= MOST_NOVEL_TRACES
         if not forced and (given_up or not is_quiet()):
             return MISS
 
         # These bring in the compiler, which `import plait` should not wait for.
+        from plait.compiler import Target
         from plait.frontend.run import ABANDONED, run
         from plait.tracing.trace import Trace
 
-        trace = Trace(forced=forced, extents_seen=self._extents_seen)
+        trace = Trace(
+            forced=forced, extents_seen=self._extents_seen, target=Target(on_gpu, on_gpu and self.deterministic)
+        )
         kinds = _kinds(args, kwargs)
         variants = self._variants.get(kinds)
         if variants.attempts >= MOST_PATHS if variants else len(self._variants) >= MOST_KINDS:
@@ -153,6 +177,8 @@ class Jitted(Generic[P, R]):
             self._count(trace, counters.compiles - compiles)
         if self.strict and trace.fallbacks:
             raise FallbackError("\n".join(["this array work does not compile:", *map(str, trace.fallbacks)]))
+        for source, operation, reason in filter(None, [*trace.fallbacks, trace.left_gpu]) if on_gpu else ():
+            warn_of_fallback(f"{operation}: {reason}", *source)
         if trace.program.recording:
             self._learn(kinds, trace.program.steps)
         elif result is ABANDONED or not trace.worth_repeating:
@@ -183,23 +209,34 @@ class Jitted(Generic[P, R]):
 
 
 @overload
-def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+def jit(
+    function: Callable[P, R], /, *, strict: bool = False, device: str | None = None, deterministic: bool = False
+) -> Jitted[P, R]: ...
 @overload
-def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(
+    *, strict: bool = False, device: str | None = None, deterministic: bool = False
+) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 
 
-def jit(function: Any = None, /, *, strict: bool = False) -> Any:
+def jit(
+    function: Any = None, /, *, strict: bool = False, device: str | None = None, deterministic: bool = False
+) -> Any:
     """Compiles the NumPy code in a function or method. The result does what the function does.
 
     With `strict=True` it compiles however small the input, and raises `FallbackError` if any array work ran in NumPy.
+    A call runs on the GPU that holds its arguments; `device="cuda"` moves host arrays there, and the results back.
+    With `deterministic=True`, float scatters give the same bits on every run there, as they always do on the CPU.
     """
+    if device is not None:
+        check_name(device)
+    decorate = functools.partial(jit, strict=strict, device=device, deterministic=deterministic)
     if function is None:
-        return functools.partial(jit, strict=strict)
+        return decorate
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(jit(function.__func__, strict=strict))
+        return type(function)(decorate(function.__func__))
     if not callable(function):
         raise TypeError(f"jit needs a function, not {type(function).__name__}")
-    return Jitted(function, strict)
+    return Jitted(function, strict, device, deterministic)
 
 
 def stats(function: Any = None) -> Stats:

@@ -12,7 +12,7 @@ from plait.ir.primitives import INT64
 from plait.numpy.distinct import relabel
 from plait.numpy.operands import as_node, check, graph
 from plait.numpy.reductions import accumulator
-from plait.runtime.devices import device_of
+from plait.runtime.devices import device_of, device_of_ndarrays
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.table import implements
@@ -67,4 +67,4 @@ def _reduce_segments(ufunc: np.ufunc, values: LazyArray, offsets: LazyArray, dty
 @implements(device_of)
 def _device_of(*arrays: Any) -> str:
     require(arrays and all(isinstance(x, LazyArray) and not x.is_scalar for x in arrays), "it is not given arrays")
-    return "cpu"
+    return device_of_ndarrays()

@@ -49,9 +49,9 @@ def current_gpu() -> int:
     return int(_cupy().cuda.runtime.getDevice())
 
 
-def libraries_in_use() -> bool:
+def cuda_in_use() -> bool:
     """If not, no value can be an array on a GPU."""
-    return "cupy" in sys.modules or "torch" in sys.modules
+    return "cupy" in sys.modules or ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized())
 
 
 def is_tensor(value: Any) -> bool:
@@ -64,6 +64,10 @@ def is_on_gpu(value: Any) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def gpu_of(array: Any) -> int:
+    return int(array.__dlpack_device__()[1])
+
+
 def describe(array: Any) -> DeviceArray:
     """A CuPy array or a CUDA tensor, where it lies."""
     if is_tensor(array) and (array.requires_grad or array.is_conj() or array.is_neg()):
@@ -71,6 +75,11 @@ def describe(array: Any) -> DeviceArray:
     interface = array.__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     return DeviceArray(interface["data"][0], shape, dtype, array, interface.get("strides"))
+
+
+def to_host(array: Any) -> Any:
+    """A CuPy array or a tensor as a NumPy array."""
+    return array.numpy(force=True) if is_tensor(array) else array.get(order="A")
 
 
 @functools.cache
@@ -111,7 +120,10 @@ class Gpu:
 
     def write(self, address: int, host: np.ndarray[Any, Any]) -> None:
         """`host` must have no gaps. Unless it is pinned memory, it has been read when this returns."""
-        self._copy(address, host.ctypes.data, host.nbytes, self._cuda.runtime.memcpyHostToDevice)
+        self.write_bytes(address, host.ctypes.data, host.nbytes)
+
+    def write_bytes(self, address: int, source: int, size: int) -> None:
+        self._copy(address, source, size, self._cuda.runtime.memcpyHostToDevice)
 
     def read(self, address: int, host: np.ndarray[Any, Any]) -> None:
         """Waits for the stream, and fills `host`, which must have no gaps."""
@@ -134,6 +146,10 @@ class Gpu:
     def dense(self, array: DeviceArray) -> DeviceArray:
         """`array`, or a C-contiguous copy."""
         return array if array.strides is None else describe(self.as_cupy(array).copy())
+
+    def take(self, array: Any) -> Any:
+        """A NumPy or CuPy array as a CuPy array on this GPU, which is `array` if it already is one."""
+        return self._cupy.asarray(array)
 
     def as_cupy(self, array: DeviceArray) -> Any:
         size = math.prod(array.shape) * array.dtype.itemsize

@@ -234,14 +234,17 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
             return program.apply(function, parent.known, _evaluate(argument), role="pure", shared=False)
         assert self.storage.held is not None
         array = self.storage.held.array
-        return program.let(array.value[()], "{}[()]", array, role="pure", shared=False) if self.is_scalar else array
+        if not self.is_scalar:
+            return array
+        array = current().readable(array)
+        return program.let(array.value[()], "{}[()]", array, role="pure", shared=False)
 
     def element(self) -> Any:
         """The only element, as a NumPy number or its proxy."""
         trace = current()
         if not self.settled and self.storage.changed:
             trace.get_values()
-        known = self.known
+        known = self.known if self.is_scalar else trace.readable(self.known)
         return trace.heap.admit(
             known if self.is_scalar else trace.program.let(known.value.flat[0], "{}.flat[0]", known)
         )

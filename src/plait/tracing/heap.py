@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from plait.runtime.mirrors import mirrored
 from plait.tracing.context import StandIn, current, is_a
 from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
@@ -120,6 +121,9 @@ class Heap:
         if kind in NUMBERS:
             program.expect_type(known)
             return Scalar(known)
+        if kind is not np.ndarray and mirrored(value) is not value:
+            known = program.apply(mirrored, known)
+            value, kind = known.value, np.ndarray
         if not program.recording:
             return value
         if kind in _VALUES:

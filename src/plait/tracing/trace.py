@@ -54,7 +54,14 @@ class Launch(NamedTuple):
 
 
 class Trace:
-    def __init__(self, *, forced: bool, extents_seen: dict[Hashable, int | None], explaining: bool = False, target: compiler.Target = compiler.CPU) -> None:
+    def __init__(
+        self,
+        *,
+        forced: bool,
+        extents_seen: dict[Hashable, int | None],
+        explaining: bool = False,
+        target: compiler.Target = compiler.CPU,
+    ) -> None:
         self.target = target
         self.forced = forced  # whether the cost rule is off
         self.explaining = explaining

@@ -140,7 +140,11 @@ class LoopEmitter:
         node, value = store.element.node, point.values[store.value]
         if self.plan.buffers[node] in self._loaded:
             point.team.wait()  # the other members may have yet to read what this replaces
-        with self.b.when(point.active & point.team.leads):
+        active = point.active & point.team.leads
+        for atom in sizes.atoms(*store.element.at):  # a check may not have failed yet on an index into an empty axis
+            if isinstance(atom, Loaded) and not (atom.trusted or sizes.nonnegative(atom.extent - 1)):
+                active &= self.size(atom.extent) > 0
+        with self.b.when(active):
             cell = self._cell(store.element, point)
             if store.combiner == "assign":
                 cell[0] = value

@@ -67,7 +67,7 @@ class Program:
         values, known = accepted
         if any(isinstance(step, Require) and formula(step.size)(known)[0] < 0 for step in self.requires):
             return None
-        visit = current_visit() or Visit(gpu_at(current_gpu()), stays=False)
+        visit = current_visit() or Visit(gpu_at(current_gpu()), stay=False)
         return _Run(self, visit, known).run(values)
 
 
@@ -96,7 +96,7 @@ class _Run:
         if not buffer.is_array:
             self.scalars[self.program.words[buffer] :].view(buffer.dtype)[0] = value
             return False
-        found = self.visit.on_gpu(value) if self.visit.stays else None
+        found = self.visit.on_gpu(value)
         array = self.arrays[buffer] = found or self.gpu.upload(value)
         if parameter["layout"] != "contiguous":
             for axis, stride in enumerate(buffer.strides):
