@@ -14,7 +14,9 @@ from benchmarks.report import duration, table
 
 SHAPES = {"small": (50, 20), "large": (2000, 2000)}
 SQUARE = {"small": 32, "large": 300}  # the side of `a`, for which the work grows faster than the size
-SECONDS, LEAST_SAMPLES, SAMPLE_SECONDS = {"small": 0.004, "large": 0.05}, 3, 50e-6
+SECONDS, LEAST_SAMPLES, SAMPLE_SECONDS = {"small": 0.004, "large": 0.03}, 3, 50e-6
+
+RETRIES = 2
 
 LEAST_SPEED = 0.9
 # Work that takes NumPy no time at any size, such as making a view, has the limit of the small size instead.
@@ -80,6 +82,18 @@ def timings(calls: list[str], size: str, layout: str) -> Iterator[Timing]:
             value[...] = before
 
 
+def measured(calls: list[str], size: str, layout: str) -> list[Timing]:
+    """A miss is timed again, later, and both sides keep their least time: another process may have held a core."""
+    found = {timing.call: timing for timing in timings(calls, size, layout)}
+    for _ in range(RETRIES):
+        for again in timings([call for call, timing in found.items() if not timing.meets_limit], size, layout):
+            before = found[again.call]
+            found[again.call] = again._replace(
+                numpy=min(again.numpy, before.numpy), plait=min(again.plait, before.plait)
+            )
+    return list(found.values())
+
+
 def report(results: list[Timing], everything: bool) -> str:
     large = [timing for timing in results if timing.is_large]
     others = [timing for timing in results if not timing.is_large]
@@ -103,7 +117,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     calls = timed_calls(options.names)
     with warnings.catch_warnings(action="ignore"):
-        results = [t for size in options.sizes for layout in options.layouts for t in timings(calls, size, layout)]
+        results = [t for size in options.sizes for layout in options.layouts for t in measured(calls, size, layout)]
     print(report(results, options.all))
 
 

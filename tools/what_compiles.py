@@ -30,6 +30,11 @@ Arrays may hold booleans, integers of 8 to 64 bits, float32 and float64. Arithme
 and linear algebra also take complex64 and complex128. A name that starts with a dot is a method or an attribute of
 arrays. `reduce`, `accumulate`, `reduceat` and `at` compile for `add`, `multiply`, the four extremes, and the logical
 and bitwise `and`, `or` and `xor`; `outer` compiles for every binary ufunc.
+`np.unique` also takes the rows of a contiguous matrix viewed as `np.void`, and `.flat` may be read or assigned by
+subscript. `.view` may change the dtype but not its width.
+
+Where the data alone leaves nothing to reduce (a row of NaN in `np.nanmean` or `np.nanmedian`, an empty `where=` mask),
+the result is NumPy's, without its `RuntimeWarning`.
 """
 
 

@@ -90,6 +90,12 @@ def test_lengths_that_depend_on_the_data(source):
     [
         "np.percentile(x, 101)",
         "np.linspace(0, 1.5e-323, 9)",
+        "np.arange(0, 1e-300, 1e300)",
+        "np.arange(start=5)",
+        "x.flat[1:] = x[:-1]; x",
+        "np.place(x, np.arange(6) > 0, x)",
+        "np.fill_diagonal(x.reshape(2, 3), x[::-1]), np.fill_diagonal(x.reshape(3, 2), x[0::-1])",
+        "np.pad(x, np.uint8(1))",
         "np.pad(x, -1)",
         "np.delete(x, 9)",
         "np.insert(x, [0, 9], 1)",
@@ -118,3 +124,38 @@ def test_a_subclass_keeps_its_own_functions():
 
     asks = plait.jit(function("np.allclose(x, y), np.array_equal(x, y), np.fliplr(y)", "x, y"))
     assert asks(noise(3), noise(3).view(Agreeable)) == ("mine",) * 3
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.median(x), np.percentile(x, 5)",
+        "np.round(x, 1), np.nan_to_num(x), np.isclose(x, 1), np.modf(x), np.frexp(x), np.isposinf(x)",
+        "np.tile(x, 2), np.r_[x, x], np.c_[x, x], np.select([x > 0], [x]), np.choose(0, [x, 1]), np.union1d(x, x)",
+        "np.average(x), np.nanmean(x), np.nanvar(x), np.nansum(x), np.nanmax(x)",
+        "np.interp(x, [0, 9], [1, 2]), np.histogram(x, 2), np.broadcast_arrays(x, x), np.meshgrid(x), np.diagflat(x)",
+        "x.view(), x.flat[0], np.ravel(x, 'F'), np.reshape(x, (1, 1), 'F'), np.array(x, ndmin=2), np.copy(x)",
+        "np.roll(x, 1), np.pad(x, 1), np.delete(x, 0), np.insert(x, 0, 1), np.ediff1d(x)",
+    ],
+)
+@pytest.mark.parametrize("given", ["x", "x[()] * 1", "(x + 1).astype(int)"])
+def test_no_axes(source, given):
+    for call in source.replace("), np.", ")\nnp.").splitlines():
+        agrees_on(function(f"x = {given}; y = x + np.ones(2); y, {call}"), [(np.array(2.75),)], strict=False)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.median(-abs(x * 0)), np.median(-abs(x[:5] * 0)), np.percentile(-abs(x * 0), [0, 70, 100])",
+        "np.nanmedian(-abs(x * 0)), np.nanmedian(-abs(x.reshape(2, 3) * 0), 1)",
+        "np.arange(np.float32(0.1), np.float32(3), np.float32(0.3)), np.arange(np.float32(0.1), 3, 0.3)",
+        "np.linspace(np.float32(0.1), 3, 7), np.linspace(np.int8(1), np.float32(3), 7), np.linspace(True, 3, 7)",
+        "np.round(x.astype('f4'), 5), np.round(x * 1e300, 15), np.round(-abs(x) / 9, 0), np.round(x, -22)",
+        "np.gradient(x.astype('f4'), np.float64(0.3)), np.gradient(x.astype('f4'), 0.3, edge_order=2)",
+        "np.isclose(x.astype('f4'), x, np.float32(1e-8), 0), np.isclose(x.astype('f4'), 0.1, atol=1), np.isclose(1, 1.0)",
+        "x.flat[np.asfortranarray([[0, 1], [5, 2]])], x.reshape(2, 3).T.flat[1:4]",
+    ],
+)
+def test_signs_of_zero_and_mixed_precision(source):
+    agrees(function(source), noise(6))

@@ -15,6 +15,7 @@ from benchmarks.calls import LAYOUTS, MOST_USED, Inputs, along_each_axis, functi
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
 from plait.numpy.rounding import all_equal
+from plait.numpy.sets import distinct_byte_rows
 from plait.tracing.table import Attribute, Method, allows_complex, implements
 from tools.what_compiles import (
     NOT_COMPILED,
@@ -104,7 +105,8 @@ needs_signatures = pytest.mark.skipif(not np.__version__.startswith(SERIES), rea
 
 def test_every_rule_is_in_the_table():
     listed = [registered(name) for name in NAMES]
-    listed += [read_flat, write_flat, all_equal, np.isnat]  # `.flat`, `array_equal`, and one for dates alone
+    listed += [read_flat, write_flat, all_equal, distinct_byte_rows]  # the front end records these for other calls
+    listed += [np.isnat]  # for dates alone
     rules = [function for function, _ in implements.entries.values() if function not in listed]
     assert [rule for rule in rules if rule.__module__ not in ("plait.numpy.extensions", "plait.runtime.devices")] == []
 

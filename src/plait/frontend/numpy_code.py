@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontend import void_rows  # noqa: F401  # fills the table of handlers
 from plait.frontend.calls import handles, handles_instances, invoke, subscripts
 from plait.frontend.functions import call_instrumented
 from plait.numpy import special
@@ -16,7 +17,7 @@ from plait.numpy.index_tricks import SUBSCRIPTS
 from plait.numpy.rounding import all_equal
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
-from plait.tracing.context import StandIn, current, require
+from plait.tracing.context import Deferred, current, require
 from plait.tracing.program import Known
 from plait.tracing.table import Attribute
 
@@ -61,24 +62,18 @@ def _index_trick(operation: Any, owner: Any, key: Any, *value: Any) -> Any:
     return dispatch.record(trace, SUBSCRIPTS[id(owner)], (key,), {}) if id(owner) in SUBSCRIPTS else owner[key]
 
 
-class Flat(StandIn):
+class Flat(Deferred):
     """`array.flat`, for as long as it is only subscripted."""
-
-    # Generic handlers must see that the real iterator has these.
-    __len__ = __eq__ = None  # type: ignore[assignment]
 
     def __init__(self, array: Any) -> None:
         self.array = array
-        self.real: Any = None
 
     @property
     def kind(self) -> type:
         return np.flatiter
 
-    def reveal(self) -> Any:
-        if self.real is None:
-            self.real = current().heap.reveal(self.array).flat
-        return self.real
+    def make(self) -> Any:
+        return current().heap.reveal(self.array).flat
 
 
 @handles(Attribute("flat"))

@@ -73,4 +73,5 @@ def putmask(a: LazyArray, /, mask: Any, values: Any) -> None:
 @implements(np.place)
 def place(arr: LazyArray, mask: Any, vals: Any) -> None:
     chosen, source = _mask_for(arr, mask), _safely(vals, arr.dtype)
+    require(source.storage is not arr.storage, "NumPy reads the values while it overwrites them")
     arr[chosen] = source.reshaped(()) if source.size == 1 else cycled(source, ops.total(graph(), chosen.node)["length"])

@@ -108,6 +108,7 @@ def diagflat(v: Any, k: Any = 0) -> LazyArray:
 @implements(np.fill_diagonal)
 def fill_diagonal(a: LazyArray, val: Any) -> None:
     require(a.ndim == 2, "the array is not a matrix")
-    target = diagonal(a)
+    target, source = diagonal(a), assigned(val, a.dtype)
+    require(source.storage is not a.storage, "NumPy reads the values while it overwrites them")
     target.writeable = a.writeable
-    target.write(cycled(assigned(val, a.dtype), target.size).node)
+    target.write(cycled(source, target.size).node)

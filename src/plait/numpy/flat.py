@@ -97,6 +97,7 @@ def _read_flat(array: LazyArray, key: Any) -> LazyArray:
 @implements(write_flat)
 def _write_flat(array: LazyArray, key: Any, value: Any) -> None:
     key, source = _flat_key(key), asarray(assigned(value, array.dtype))
+    require(source.storage is not array.storage, "NumPy may read the values while it overwrites them")
     require(source.size == 1 or not is_integer(key), "an element is given a sequence")
     in_place = array.is_dense(c_order(array.ndim))
     flat = array.reshaped((array.size,)) if in_place else flatten(array)

@@ -67,7 +67,8 @@ def _median(
     rows = _rows(a, axis, overwrite_input, skip_nan)
     dtype = rows.values.dtype if rows.values.dtype.kind == "f" else FLOAT64
     low, high = (asarray(rows.ranked(np.maximum(at, 0) >> 1), dtype) for at in (rows.counts - 1, rows.counts))
-    middle = rows.poisoned(where(rows.counts & 1, low, (low + high) / 2))
+    total = 0.0 + low  # NumPy takes a mean, whose sum starts from a positive zero
+    middle = rows.poisoned(where(rows.counts & 1, total, (total + high) / 2))
     return rows.finished(middle.copy(c_order(middle.ndim) if skip_nan else rows.order), keepdims, out)
 
 

@@ -90,6 +90,7 @@ _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> LazyArray:
     x = as_array(array)
     require(x.ndim, "the array has no axes")
+    require(as_array(pad_width).dtype.kind == "i", "the widths are not signed integers")
     order = fortran_or_c(x)
     widths = [(as_length(before), as_length(after)) for before, after in _pairs(pad_width, x.ndim)]
     result = x.copy(order)

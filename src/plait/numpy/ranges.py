@@ -49,6 +49,7 @@ def steps_between(start: Any, stop: Any, step: Any) -> Any:
 
 @implements(np.arange)
 def any_range(*bounds: Any, dtype: Any = None, **named: Any) -> LazyArray:
+    require(bounds or "stop" in named, "there is no stop")
     start, stop, step = _bounds(*bounds, **named)
     if all(map(is_integer, (start, stop, step))):
         return arange(*((start, stop, step) if named else bounds), dtype=dtype)
@@ -59,7 +60,9 @@ def any_range(*bounds: Any, dtype: Any = None, **named: Any) -> LazyArray:
         "the range is not of floats",
     )
     require(compute(math.isfinite, step), "the step is not finite")
-    at = arange(larger(as_size(steps_between(start, stop, step)), 0))
+    count = steps_between(start, stop, step)
+    require(count != 0 or not (start < stop if step > 0 else start > stop), "the number of steps underflows")
+    at = arange(larger(as_size(count), 0))
     # NumPy stores the first two values, and steps by their difference in the result's dtype.
     first, second = (as_array(x).copy((), target) for x in (start, compute(operator.add, start, step)))
     rest = first + at.copy((0,), target) * (second - first)

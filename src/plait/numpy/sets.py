@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from plait.numpy.blocks import joined, spread
+from plait.numpy.conversion import view
 from plait.numpy.operands import as_array, as_dtype, as_flag, result_dtype
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -61,3 +64,20 @@ def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
     alone[1:] = differs
     alone[:-1] = alone[:-1] & differs
     return both[alone]
+
+
+def distinct_byte_rows(matrix: Any) -> tuple[Any, ...]:
+    """All results of `np.unique` for rows that are compared byte by byte."""
+    strings = matrix.view(f"V{matrix.itemsize * matrix.shape[1]}").ravel()
+    _, first, inverse, counts = np.unique(strings, return_index=True, return_inverse=True, return_counts=True)
+    return matrix[first], first, inverse, counts
+
+
+@implements(distinct_byte_rows)
+def _distinct_byte_rows(matrix: LazyArray) -> tuple[Any, ...]:
+    width = matrix.dtype.itemsize
+    bits: Any = view(matrix, f"u{width}")
+    # The first byte in memory is the most significant in the comparison.
+    keys = functools.reduce(operator.or_, ((bits >> 8 * at & 255) << 8 * (width - 1 - at) for at in range(width)))
+    _, first, inverse, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True, axis=0)
+    return matrix[first], first, inverse, counts

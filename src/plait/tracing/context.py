@@ -56,6 +56,22 @@ class StandIn:
         raise NotImplementedError
 
 
+class Deferred(StandIn):
+    """Stands for an object that is made from arrays only if a use turns up that no handler knows."""
+
+    # Generic handlers must see that the real object has these.
+    __len__ = __eq__ = None  # type: ignore[assignment]
+    real: Any = None
+
+    def make(self) -> Any:
+        raise NotImplementedError
+
+    def reveal(self) -> Any:
+        if self.real is None:
+            self.real = self.make()
+        return self.real
+
+
 def is_a(value: object, base: type | tuple[type, ...]) -> bool:
     """`isinstance` without the look at `__class__`, which can run foreign code."""
     return issubclass(type(value), base)
