@@ -7,11 +7,50 @@ import textwrap
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["emulated", "cuda"], help="move the arguments of every jitted call there")
+
+
 def pytest_configure(config):
     """Before any test module is imported, so that no test reads or fills the user's own cache."""
     folder = tempfile.TemporaryDirectory(prefix="plait-tests-")
     config.add_cleanup(folder.cleanup)
     os.environ["PLAIT_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Emulated GPUs in CuPy's place."""
+    from emulator import cupy
+
+    from plait.runtime.gpu import gpu_at
+
+    yield cupy.install(monkeypatch)
+    gpu_at.cache_clear()
+
+
+@pytest.fixture(params=["emulated", "cuda"])
+def gpu(request):
+    """Runs a test on the emulator, and again on a real GPU if there is one."""
+    _use_gpu(request, request.param)
+
+
+def _use_gpu(request, kind):
+    import plait
+
+    if kind == "emulated":
+        request.getfixturevalue("machine")
+    elif "cuda:0" not in plait.devices():
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _on_the_chosen_device(request):
+    if kind := request.config.getoption("--device"):
+        from on_gpu import divert_calls
+
+        _use_gpu(request, kind)
+        divert_calls(request.getfixturevalue("monkeypatch"))
 
 
 @pytest.fixture

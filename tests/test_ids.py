@@ -81,7 +81,7 @@ def test_making_ids(bits):
 )
 def test_other_widths_and_devices_raise(function, args):
     raises(ValueError, "32 or 64 bits, not 16", function, *args, bits=16)
-    raises(ValueError, "device must be", function, *args, device="cuda:0")
+    raises(ValueError, "a device is", function, *args, device="tpu")
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "u8"])

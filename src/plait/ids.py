@@ -13,7 +13,9 @@ import numpy as np
 
 from plait.frontend.jit import jit
 from plait.numpy.extensions import ensure, number_by_appearance, reduce_segments
-from plait.runtime.devices import device_of
+from plait.runtime.devices import device_of, to_device
+from plait.runtime.gpu import describe as describe_on_gpu
+from plait.runtime.gpu import is_on_gpu
 
 __all__ = [
     *("arange", "asids", "concat_slices", "cumsum", "describe", "div", "empty", "full", "is_ids", "mod", "pack"),
@@ -30,13 +32,22 @@ _DESCRIBED = 10
 
 def empty(length: int = 0, bits: int = 64, device: str | None = None) -> Array:
     """IDs of unspecified value."""
-    return np.empty(operator.index(length), _dtype(bits, device))
+    return _empty(length, bits, _anchor(device))
 
 
 @jit
+def _empty(length: int, bits: int, anchor: Array | None) -> Array:
+    return np.empty(operator.index(length), _dtype(bits))
+
+
 def arange(low: int, high: int, bits: int = 64, device: str | None = None) -> Array:
     """The IDs from `low` up to, but not including, `high`."""
-    dtype, low, high = _dtype(bits, device), operator.index(low), operator.index(high)
+    return _arange(low, high, bits, _anchor(device))
+
+
+@jit
+def _arange(low: int, high: int, bits: int, anchor: Array | None) -> Array:
+    dtype, low, high = _dtype(bits), operator.index(low), operator.index(high)
     if low > high:
         raise ValueError(f"low ({low}) is above high ({high})")
     if low == high:
@@ -46,17 +57,25 @@ def arange(low: int, high: int, bits: int = 64, device: str | None = None) -> Ar
     return (np.arange(high - low) + low).astype(dtype, copy=False)
 
 
-@jit
 def full(value: int, length: int, bits: int = 64, device: str | None = None) -> Array:
     """`length` copies of one ID."""
-    dtype, value = _dtype(bits, device), operator.index(value)
+    return _full(value, length, bits, _anchor(device))
+
+
+@jit
+def _full(value: int, length: int, bits: int, anchor: Array | None) -> Array:
+    dtype, value = _dtype(bits), operator.index(value)
     _require_fit(value, dtype)
     return np.full(operator.index(length), value, dtype)
 
 
 def asids(values: Any, bits: int = 64, device: str | None = None) -> Array:
     """Integers as IDs. An array that already has the width is returned as it is."""
-    dtype, array = _dtype(bits, device), np.asarray(values)
+    return _placed((_as_ids_on_gpu if _is_on_gpu(values) else _as_ids)(values, _dtype(bits)), device)
+
+
+def _as_ids(values: Any, dtype: Any) -> Array:
+    array = np.asarray(values)
     if array.ndim != 1:
         raise ValueError(f"IDs have one dimension, not the shape {array.shape}")
     if array.dtype.kind in "iu":
@@ -65,6 +84,9 @@ def asids(values: Any, bits: int = 64, device: str | None = None) -> Array:
         raise TypeError(f"IDs are integers, not {array.dtype}")
     # NumPy makes floats or objects of an empty list, and of integers that no one dtype holds.
     return np.array([operator.index(value) for value in values], dtype)
+
+
+_as_ids_on_gpu = jit(_as_ids)
 
 
 @jit
@@ -78,14 +100,16 @@ def _narrowed(array: Array, dtype: Any) -> Array:
 
 def is_ids(a: Any) -> bool:
     """Whether `a` is an array of signed integers with one dimension."""
+    if _is_on_gpu(a):
+        return bool(a.ndim == 1 and describe_on_gpu(a).dtype.kind == "i")
     return isinstance(a, np.ndarray) and a.ndim == 1 and a.dtype.kind == "i"
 
 
 def describe(a: Array) -> str:
     """The first ten values, the length, the dtype and the device."""
-    device = device_of(a)
+    device, dtype = device_of(a), describe_on_gpu(a).dtype if _is_on_gpu(a) else a.dtype
     shown = [*map(str, a[:_DESCRIBED].tolist()), *["..."] * (len(a) > _DESCRIBED)]
-    return f"[{', '.join(shown)}] (length {len(a)}, {a.dtype}, {device})"
+    return f"[{', '.join(shown)}] (length {len(a)}, {dtype}, {device})"
 
 
 # Arithmetic
@@ -257,11 +281,22 @@ def _starts(lengths: Array) -> Array:
 # Checking arguments
 
 
-def _dtype(bits: int, device: str | None) -> Any:
+def _is_on_gpu(value: Any) -> bool:
+    return not isinstance(value, (np.ndarray, list, tuple, range)) and is_on_gpu(value)
+
+
+def _placed(array: Array, device: str | None) -> Any:
+    return array if device is None or device_of(array) == device else to_device(array, device)
+
+
+def _anchor(device: str | None) -> Any:
+    """An argument that makes a compiled function run on `device`, and leave its results there."""
+    return None if device is None else _placed(np.empty(0, bool), device)
+
+
+def _dtype(bits: int) -> Any:
     if bits not in (32, 64):
         raise ValueError(f"IDs have 32 or 64 bits, not {bits}")
-    if device not in (None, "cpu"):
-        raise ValueError(f"the device must be None or 'cpu', not {device!r}")
     return np.dtype(np.int32 if bits == 32 else np.int64)
 
 

@@ -129,6 +129,18 @@ class ndarray:
     def view(self, dtype):
         return self._viewing(self._host.view(dtype))
 
+    @property
+    def real(self):
+        return self._viewing(self._host.real)
+
+    @property
+    def base(self):
+        return None
+
+    def tolist(self):
+        machine.note("download", self._host.nbytes)
+        return self._host.tolist()
+
     def copy(self):
         return asarray(self._host.copy())
 

@@ -58,6 +58,8 @@ def _into_new(generator: Any, method: Callable[..., Any], out: Any, **kwargs: An
 
 def _known(value: Any) -> Any:
     """An argument as a replay makes it."""
+    if type(value) is LazyArray and not value.settled:
+        return current().readable(value.known)
     if isinstance(value, LazyArray | Scalar):
         return current().heap.source_of(value.reveal()) if getattr(value, "settled", False) else value.known
     if type(value) not in (tuple, list):

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.ir.primitives import DType
-
 
 class DeviceError(RuntimeError):
     """The GPU that was asked for cannot be used."""
@@ -23,7 +21,7 @@ class DeviceError(RuntimeError):
 class DeviceArray(NamedTuple):
     address: int
     shape: tuple[int, ...]
-    dtype: DType
+    dtype: np.dtype[Any]
     owner: Any  # keeps the memory alive
     strides: tuple[int, ...] | None = None  # in bytes; None if C-contiguous
 
@@ -109,7 +107,7 @@ class Gpu:
 
     # Memory
 
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """From CuPy's pool, which gives memory out again only in stream order. Raises `MemoryError`."""
         memory = self._cuda.alloc(math.prod(shape) * dtype.itemsize)
         return DeviceArray(memory.ptr, shape, dtype, memory)

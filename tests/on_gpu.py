@@ -1,0 +1,61 @@
+"""Makes tests that were written for NumPy arrays run on a GPU, by moving the arguments of every jitted call there."""
+
+import numpy as np
+
+import plait
+from plait.frontend import transfers
+from plait.frontend.jit import Jitted
+from plait.runtime import trees
+from plait.runtime.devices import gpu_named
+from plait.runtime.mirrors import Visit, current_visit
+
+
+def _can_move(value):
+    """A GPU has no read-only or unaligned arrays."""
+    is_numbers = type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative
+    return is_numbers and value.flags.writeable and value.flags.aligned
+
+
+def _root(array):
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _seen_from_the_host(value, hosts):
+    """A result that views a stand-in becomes the same view of the argument that it stands for."""
+    for stand_in, host in hosts if type(value) is np.ndarray else ():
+        if value is stand_in:
+            return host
+    for stand_in, host in hosts if type(value) is np.ndarray and value.size else ():
+        if _root(value) is _root(stand_in):
+            address = host.ctypes.data + value.ctypes.data - stand_in.ctypes.data
+            interface = value.__array_interface__ | {"data": (address, not value.flags.writeable)}
+            return np.asarray(type("View", (), {"__array_interface__": interface, "of": host})())
+    return value
+
+
+def _call(jitted, /, *args, call_as_it_is=Jitted.__call__, **kwargs):
+    if current_visit():
+        return call_as_it_is(jitted, *args, **kwargs)
+    gpu, results = gpu_named("cuda"), []
+    arrays = [leaf for _, leaf in trees.leaves((args, kwargs)) if _can_move(leaf)]
+    moved = [gpu.as_cupy(array) for array in Visit(gpu, stay=True).place(arrays)]
+
+    def call(visit, arguments):
+        result = jitted._call_in(visit, arguments)
+        visit.leave()
+        hosts = [(visit.stand_in(there), here) for here, there in zip(arrays, moved, strict=True)]
+        results.append(trees.replaced(result, lambda leaf: _seen_from_the_host(leaf, hosts), {}))
+
+    made = {id(here): (here, there) for here, there in zip(arrays, moved, strict=True)}
+    try:
+        transfers.call_on_gpu(call, "cuda", trees.replaced((args, kwargs), lambda leaf: leaf, made))
+    finally:
+        for here, there in zip(arrays, moved, strict=True):
+            here[...] = plait.to_device(there, "cpu")
+    return results[0]
+
+
+def divert_calls(monkeypatch):
+    monkeypatch.setattr(Jitted, "__call__", _call)
