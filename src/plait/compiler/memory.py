@@ -163,11 +163,11 @@ def _copy(source: Node, target: Node) -> Launch:
 
 def _argument_buffer(parameter: Node) -> Buffer:
     shape, layout, paired = parameter.shape, parameter["layout"], parameter.attributes.get("paired", False)
-    strides: Shape = tuple(Stride(f"stride{parameter.number}.{axis}").size for axis in range(len(shape)))
-    known: dict[str, Shape] = {"contiguous": row_major(shape), "rows": (*strides[:-1], 1)[: len(shape)]}
-    if paired:
-        known |= {"rows": (*strides[:-2], 2, 1)[-len(shape) :], "strided": (*strides[:-1], 1)}
-    return Buffer(shape, parameter.dtype, known.get(layout, strides), layout != "python", paired=paired)
+    strides: list[Size] = [Stride(f"stride{parameter.number}.{axis}").size for axis in range(len(shape) - paired)]
+    if isinstance(layout, int) and strides:
+        strides[-1] = layout * (1 + paired)
+    steps = row_major(shape) if layout == "contiguous" else (*strides, *[1] * paired)
+    return Buffer(shape, parameter.dtype, steps, layout != "python", paired=paired)
 
 
 def _with_lifetimes(graph: Graph, steps: list[Step], buffers: dict[Node, Buffer]) -> list[Step]:

@@ -19,9 +19,9 @@ BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 COMPLEX_DTYPES = frozenset(map(np.dtype, ["c8", "c16"]))  # the first pass splits them, so kernels have none
 
-# How a parameter arrives: a C-contiguous array, one whose last axis has unit stride, any aligned array,
-# or a Python bool, int or float.
-Layout: TypeAlias = Literal["contiguous", "rows", "strided", "python"]
+# How a parameter arrives: a C-contiguous array, any aligned array, a Python bool, int or float, or, as a number,
+# an array whose last axis has that stride in elements.
+Layout: TypeAlias = Literal["contiguous", "strided", "python"] | int
 
 COMBINERS = frozenset(
     {"add", "multiply", "maximum", "minimum", "fmax", "fmin"}
@@ -100,8 +100,8 @@ def _common_shape(*inputs: Type) -> Shape:
 def _require_index_map(index: Shape, source: Shape, target: Shape) -> None:
     require(len(index) == len(target), "needs one index for each axis")
     for atom in atoms(*index):
-        if isinstance(atom, Index):
-            require(source[atom.level : atom.level + 1] == (atom.extent,), f"{atom} is not an axis of {source}")
+        if isinstance(atom, Index) and source[atom.level : atom.level + 1] != (atom.extent,):
+            raise GraphError(f"{atom} is not an axis of {source}")
 
 
 def _selected(table: Type, indices: tuple[Type, ...]) -> Type:

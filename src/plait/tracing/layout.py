@@ -111,4 +111,5 @@ def classify(array: np.ndarray[Any, Any]) -> tuple[Order, Layout, tuple[int, ...
     if array.transpose(order).flags.c_contiguous:
         return order, "contiguous", ()
     stretched = tuple(axis for axis in order if array.shape[axis] != 1 and not steps[axis])
-    return order, "rows" if array.strides[order[-1]] == array.itemsize else "strided", stretched
+    step = array.strides[order[-1]] // array.itemsize  # kernels turn a small one into shuffles
+    return order, step if 0 < abs(step) <= 4 else "strided", stretched

@@ -79,6 +79,10 @@ class Accumulator:
         self.state = (value.lane(lanes.width - 1) if self._spread else value,)
         return value
 
+    def is_final(self) -> Value | None:
+        final = self._reducer.is_final(self.state)
+        return None if final is None else final.any()
+
     def _merged(self) -> State:
         state = self.state
         if not self._spread:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -37,6 +39,7 @@ from plait.ir.primitives import INT64, LONGEST_RUN
 from plait.ir.sizes import Atom, Index, Size, Varying
 
 TILE_ROWS = 32
+_LONG_SEARCH = 256
 
 
 class _Packed(NamedTuple):
@@ -236,12 +239,25 @@ class LoopEmitter:
                 step(first, masked=True)
             return
         tail = start + ((stop - start) & -width)
-        if not isinstance(fixed, int) or fixed >= width:
-            with b.loop(start, tail, width) as first:
-                step(first, masked=False)
-        if has_tail:
-            with b.when(tail < stop):
-                step(tail, masked=True)
+        with b.block() as done:
+            if not isinstance(fixed, int) or fixed >= width:
+                with b.loop(start, tail, width) as first:
+                    step(first, masked=False)
+                    if (settled := self._is_settled(loop)) is not None:
+                        done.when(settled)
+            if has_tail:
+                with b.when(tail < stop):
+                    step(tail, masked=True)
+
+    def _is_settled(self, loop: Loop) -> Value | None:
+        """Whether the rest of a long loop has become pointless, as when `any` has found one."""
+        effects = [statement for statement in loop.body if not isinstance(statement, Load | Number | Compute)]
+        steps = [x.element for x in effects if isinstance(x, Accumulate) and x.element in loop.folds]
+        searches = [self.accumulators[fold].is_final() for fold in steps if fold.node.op != "scan"]
+        known = [search for search in searches if search is not None]
+        if not known or len(known) < len(effects) or (isinstance(loop.extent, int) and loop.extent < _LONG_SEARCH):
+            return None
+        return functools.reduce(operator.and_, known)
 
     @contextlib.contextmanager
     def _working_on(self, lanes: Lanes) -> Iterator[None]:

@@ -52,8 +52,8 @@ class Signature:
             return False
         if parameter in self._written and not (value.flags.writeable and _elements_are_apart(value)):
             return False
-        if layout == "rows" and value.ndim:
-            return bool(value.shape[-1] <= 1 or value.strides[-1] == value.itemsize)
+        if isinstance(layout, int) and value.ndim:
+            return bool(value.shape[-1] <= 1 or value.strides[-1] == layout * value.itemsize)
         return bool(layout != "contiguous" or value.flags.c_contiguous)
 
 
