@@ -102,6 +102,11 @@ def test_a_trace_that_is_given_up_takes_its_draws_back():
     agrees_on(f, [(generator(),)], strict=False)
 
 
+def test_the_global_generator_is_saved_only_where_the_work_repays_it():
+    f = function("x * 2 + np.random.rand() * x")
+    assert [plait.explain(f, values(n)).level for n in (100, 200_000)] == ["numpy", "replay"]
+
+
 def test_a_subclass_draws_in_its_own_way():
     class Loaded(np.random.RandomState):
         def rand(self, *shape):

@@ -23,7 +23,7 @@ def test_every_transform_in_any_layout(layout):
         "F.fft(x, 8, 0, 'ortho'), F.rfft(x, n=3), F.irfft(F.rfft(x, axis=0), len(x), 0), F.ifft(x, 1), F.hfft(x, 7)",
         "F.rfftn(x, (3, -1), (1, 0)), F.irfft2(x, (4, 5), norm='forward'), F.fftn(x, None, [0]), F.ifft2(x[1:, ::2])",
         "F.fftshift(x), F.ifftshift(F.fft(x), 1), F.fftshift(x, axes=(0,)), F.fft(x[x[:, 0] > 0], axis=0)",
-        "y = F.fft(x); y[0] = 0; y *= 2; F.fft(y, out=y), F.ifft(y), y.T",
+        "y = F.fft(x); y[0] = 0; y *= 2; F.fft(y, out=y), F.ifft(y), y.T, F.fftn(x, out=y + 1), F.fft(x[:, :1] * 1, 4)",
     ],
 )
 def test_keywords(source, dtype):

@@ -35,6 +35,11 @@ def test_memory_order(layout):
     agrees(linalg(source), layouts((2, 4, 3, 3))[layout])
 
 
+def test_tensors():
+    source = "L.tensorinv(x), L.tensorsolve(x, x[..., 0]), L.diagonal(x, offset=1), L.matrix_transpose(x)"
+    agrees(linalg(source), normal(2, 3, 6))
+
+
 def test_a_replay_goes_on_across_lapack():
     jitted = agrees(linalg("L.solve(x * 2 + 1, x[0] - 1) * 3"), normal(5, 5))
     assert plait.explain(jitted, normal(5, 5)).library_calls == ("solve",)

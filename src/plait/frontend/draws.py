@@ -30,7 +30,6 @@ METHODS: dict[type, dict[str, Any]] = {
     kind: {name: method for name, method in vars(kind).items() if not (name.startswith("_") or name in _NOT_DRAWS)}
     for kind in (Generator, RandomState)
 }
-_LARGE_STATE = 10_000  # Saving a Mersenne Twister's takes as long as drawing this many numbers.
 
 
 def _save(generator: Any, log: UndoLog) -> None:
@@ -116,12 +115,9 @@ def _run(function: Callable[..., Any], generator: Any, args: list[Any], kwargs: 
     except Exception:
         undo(log)
         raise Declined from None
-    for saved, how in log.items():
-        trace.undo_log.setdefault(saved, how)
-    is_slow_to_save = type(generator) is RandomState or type(generator.bit_generator) is MT19937
-    is_small = drawn is not None and np.size(drawn) + trace.ledger.saved < _LARGE_STATE
-    if is_slow_to_save and is_small and not trace.forced:
-        trace.stop_recording("saving the generator's state would take longer than the call")
+    if generator not in trace.undo_log:
+        trace.undo_log |= log
+        trace.ledger.twisters += type(generator) is RandomState or type(generator.bit_generator) is MT19937
     template = f"{{}}(log, {slots(len(args) + 2)}{''.join(f'{name}={{}}, ' for name in kwargs)})"
     operands = _draw, function, source, *args, *kwargs.values()
     return trace.heap.admit(trace.program.let(drawn, template, *operands, role="draw", shared=False))

@@ -18,15 +18,17 @@ from plait.numpy.padding import roll
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.extents import equal, extent
+from plait.tracing.layout import c_order
 from plait.tracing.scalar import Scalar
 from plait.tracing.table import implements_complex
 
+_ONE_AXIS = (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft, np.fft.hfft, np.fft.ihfft)
 _TO_HALF = (np.fft.rfft, np.fft.ihfft, np.fft.rfft2, np.fft.rfftn)
 _FROM_HALF = (np.fft.irfft, np.fft.hfft, np.fft.irfft2, np.fft.irfftn)
 
 
 def _transform(
-    function: Callable[..., Any], x: LazyArray, lengths: Shape | None, axes: tuple[int, ...], norm: Any, *, one: bool
+    function: Callable[..., Any], x: LazyArray, lengths: Shape | None, axes: tuple[int, ...], norm: Any, out: Any
 ) -> Any:
     require(axes, "there is no axis to transform")
     points = list(lengths or (x.shape[axis] for axis in axes))
@@ -36,24 +38,28 @@ def _transform(
     for axis, length in zip(axes, points, strict=True):
         graph().assume(length - 1)
         graph().assume(x.shape[axis] - 1)
+        require(x.shape[axis] != 1 or x.is_dense(c_order(x.ndim)), "the stride of an axis of length 1 would matter")
         shape[axis] = length
     if function in _TO_HALF:
         shape[axes[-1]] = sizes.divide(points[-1], 2) + 1
 
     def arguments(given: Shape | None) -> tuple[Any, ...]:
-        return (x, given and given[0], axes[0], norm) if one else (x, given, axes, norm)
+        return (x, given and given[0], axes[0], norm) if function in _ONE_AXIS else (x, given, axes, norm)
 
     sample = library.trial(function, *arguments((2,) * len(axes)))
-    return library.call(function, arguments(lengths), {}, [tuple(shape)], sample=sample)
+    if out is not None:
+        require(lengths is None or len(axes) == 1, "`out` does not fit each step")
+        used = library.trial(function, *arguments((2,) * len(axes)), out=sample) is sample
+        require(used, "NumPy ignores `out`")
+    return deliver(library.call(function, arguments(lengths), {}, [tuple(shape)], sample=sample), out)
 
 
 def _along_one(
     function: Callable[..., Any], a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
 ) -> Any:
     x = as_array(a)
-    require(out is None or function is not np.fft.hfft, "NumPy ignores `out`")
     lengths = None if n is None else (as_length(n),)
-    return deliver(_transform(function, x, lengths, (as_axis(axis, x.ndim),), norm, one=True), out)
+    return _transform(function, x, lengths, (as_axis(axis, x.ndim),), norm, out)
 
 
 def _along_several(
@@ -61,7 +67,6 @@ def _along_several(
 ) -> Any:
     x = as_array(a)
     require(s is None or axes is not None, "`s` is given without `axes`")
-    require(out is None, "`out` is given")
     require(axes is None or isinstance(axes, tuple | list), "the axes are not a sequence")
     along = as_axes(None if axes is None else tuple(axes), x.ndim)
 
@@ -69,7 +74,7 @@ def _along_several(
         return x.shape[axis] if equal(size := as_size(given), -1) else size
 
     lengths = None if s is None else tuple(length(*pair) for pair in zip(s, along, strict=True))
-    return _transform(function, x, lengths, along, norm, one=False)
+    return _transform(function, x, lengths, along, norm, out)
 
 
 def _along_two(
@@ -79,10 +84,10 @@ def _along_two(
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):
-    for _suffix, _rule in (("", _along_one), ("2", _along_two), ("n", _along_several)):
+    for _suffix, _rule in (("2", _along_two), ("n", _along_several)):
         _function = getattr(np.fft, _name + _suffix)
         implements_complex(_function)(functools.partial(_rule, _function))
-for _function in (np.fft.hfft, np.fft.ihfft):
+for _function in _ONE_AXIS:
     implements_complex(_function)(functools.partial(_along_one, _function))
 
 

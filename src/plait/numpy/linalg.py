@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.ir import ops
+from plait.ir import ops, sizes
 from plait.ir.sizes import Shape, Size
 from plait.numpy import library
 from plait.numpy.operands import as_array, as_flag, as_int, graph
@@ -55,6 +55,23 @@ def solve(a: Any, b: Any) -> Any:
     x, y = _square(a), as_array(b)
     ops.common_size(graph(), x.shape[-1], y.shape[-2:][0])
     return _lapack(np.linalg.solve, (x, y), ops.broadcast_shapes(graph(), x.shape[:-2], y.shape[:-2]) + y.shape[-2:])
+
+
+@implements_complex(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: Any = 2) -> Any:
+    x, rows = as_array(a), as_int(ind)
+    require(rows > 0, "no axis counts rows")
+    columns = sizes.product(x.shape[rows:])
+    graph().assume(columns - 1)
+    return inv(x.reshaped((columns, columns))).reshaped(x.shape[rows:] + x.shape[:rows])
+
+
+@implements_complex(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any) -> Any:
+    x, y = as_array(a), as_array(b)
+    require(0 < y.ndim < x.ndim, "the ranks do not fit")
+    count = sizes.product(x.shape[y.ndim :])
+    return solve(x.reshaped((count, count)), y.reshaped((count,))).reshaped(x.shape[y.ndim :])
 
 
 @implements_complex(np.linalg.cholesky)

@@ -16,7 +16,7 @@ from plait.numpy.contraction import Contraction, Factor
 from plait.numpy.diagonals import diagonal
 from plait.numpy.operands import as_array, as_axes, as_axis, as_dtype, as_flag, as_int, as_sequence, deliver, graph
 from plait.numpy.reductions import reduce
-from plait.numpy.shapes import expand_dims, moveaxis, ravel
+from plait.numpy.shapes import expand_dims, matrix_transpose, moveaxis, ravel
 from plait.numpy.ufuncs import apply
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
@@ -207,6 +207,14 @@ def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = 
 @implements_complex(np.linalg.trace)
 def _linalg_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> LazyArray:
     return trace(x, offset, -2, -1, dtype)
+
+
+@implements_complex(np.linalg.diagonal)
+def _linalg_diagonal(x: Any, /, *, offset: Any = 0) -> LazyArray:
+    return diagonal(x, offset, -2, -1)
+
+
+implements_complex(np.linalg.matrix_transpose)(matrix_transpose)
 
 
 @implements_complex(np.linalg.multi_dot)

@@ -13,6 +13,7 @@ from plait.tracing.extents import estimate
 HOOK = 6_000  # one instrumented instruction
 OPERATION = 120_000  # recording one array operation
 LAUNCH = 300_000  # finding a graph's machine code
+SAVING_A_TWISTER = 150_000  # reading the state of a Mersenne Twister, which a replay does before it draws
 SMALL_COPY = 4_096  # elements that cost no more to copy than a few NumPy calls do to start
 
 # How far a call may fall behind NumPy before tracing stops. A replay repays much, and a retrace nothing.
@@ -26,6 +27,7 @@ class Ledger:
     spent: int = 0
     saved: int = 0  # by kernels that have run, or are pending
     launches: int = 0
+    twisters: int = 0
     array_operations: int = 0  # those on more than scalars
     pending_operations: int = 0  # since the last commit
     pending_elements: int = 0
@@ -66,7 +68,7 @@ class Ledger:
     @property
     def replay_pays(self) -> bool:
         """A launch costs about as much as one NumPy call on a small array, and much more than one on scalars."""
-        return self.launches < self.array_operations or self.pays
+        return (self.launches < self.array_operations or self.pays) and self.saved >= self.twisters * SAVING_A_TWISTER
 
     def exhausted(self, *, replayable: bool) -> bool:
         if self.launches > self.array_operations + SPARE_LAUNCHES and not self.pays:
