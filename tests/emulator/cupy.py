@@ -247,13 +247,13 @@ def install(monkeypatch):
     """Puts this module in CuPy's place until the end of a test, and gives the new machine."""
     from plait.runtime import gpu, ptx
 
-    def recording(text, compile=ptx.ptx_of):
-        sources[code := compile(text)] = text
-        return code
+    def launch(function, *launched, as_it_is=ptx.DeviceFunction.launch):
+        sources[function.ptx] = function.text
+        as_it_is(function, *launched)
 
     this = sys.modules[__name__]
     monkeypatch.setattr(this, "machine", Machine())
-    monkeypatch.setattr(ptx, "ptx_of", recording)
+    monkeypatch.setattr(ptx.DeviceFunction, "launch", launch)
     monkeypatch.setitem(sys.modules, "cupy", this)
     monkeypatch.setitem(sys.modules, "cupyx", types.SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext()))
     gpu.gpu_at.cache_clear()

@@ -37,7 +37,7 @@ class DeviceFunction:
 
     def __init__(self, text: str, name: str) -> None:
         self._name, self._loaded = name, dict[Gpu, Any]()
-        self.ptx = ptx_of(text)
+        self.text, self.ptx = text, ptx_of(text)
 
     def launch(self, gpu: Gpu, blocks: int, threads: int, words: list[int]) -> None:
         if gpu not in self._loaded:

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from differential import agrees_on
+from on_gpu import divert_calls
+
+from plait import ids
+
+
+@pytest.fixture(autouse=True)
+def on_gpu(gpu, monkeypatch):
+    divert_calls(monkeypatch)
+
+
+def keys(dtype, count, seed=0):
+    """With many ties, and the values that a table might have set aside."""
+    rng, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    special = [0, 1] if kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max, 0] if kind != "f" else []
+    special = special or [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0]
+    pool = np.concatenate([np.array(special * 9, dtype), rng.integers(-(2**40), 2**40, count // 3).astype(dtype)])
+    return rng.choice(pool, count)
+
+
+def all_algorithms(x, y):
+    distinct, *numbers = np.unique(x, return_index=True, return_inverse=True, return_counts=True)
+    ordered = np.sort(x, kind="stable")
+    places = np.searchsorted(ordered, y), np.searchsorted(ordered, y, side="right")
+    return distinct + False, numbers, np.argsort(x, kind="stable"), ordered, places, np.isin(y, x)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u4", "i1", "?", "f4", "f8"])
+def test_sort_relabel_search_and_member(dtype):
+    agrees_on(all_algorithms, [(keys(dtype, n), keys(dtype, 90, seed=n % 2)) for n in (2, 41, 3000)])
+
+
+def test_no_keys():
+    agrees_on(lambda x: all_algorithms(x[x > 99], x), [(np.arange(5),)])
+
+
+def test_rows_and_strided_keys():
+    x = keys("f4", 600).reshape(20, 30)
+    agrees_on(lambda x: (np.sort(x, kind="stable"), np.argsort(x, 0, kind="stable")), [(x,), (x[::2, ::-3],)])
+
+
+def test_numbers_follow_first_appearance():
+    x = keys("i8", 5000)
+    mapping, [numbers] = ids.relabel(x)
+    assert mapping.tolist() == list(dict.fromkeys(x.tolist())) and np.array_equal(mapping[numbers], x)

@@ -1,0 +1,71 @@
+"""Whole plans on a GPU: random graphs against the reference interpreter, and the launch interface."""
+
+import os
+
+import numpy as np
+import pytest
+from compiler.test_random_graphs import assert_same_run
+from random_graphs import LENGTHS, RandomGraph
+
+from plait.compiler import Executable, Target
+from plait.ir import ops
+from plait.ir.graph import Graph
+from plait.ir.sizes import Symbol
+
+# `GRAPH_SEEDS=1000:5000 pytest ...` searches further.
+SEEDS = [*range(*map(int, os.environ.get("GRAPH_SEEDS", "0:80").split(":"))), 181]
+CUDA, N = Target(cuda=True), Symbol("n", 2).size
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graphs_agree_with_the_interpreter(seed, gpu):
+    case = RandomGraph(seed)
+    launch = Executable(case.graph, Target(cuda=True, deterministic=seed % 2 == 1)).launch
+    for lengths in LENGTHS:
+        assert_same_run(case, launch, lengths, seed)
+
+
+def gather_into_argument():
+    graph = Graph()
+    x, index = graph.parameter("x", (N,), "f8", "strided"), graph.parameter("index", (N,), "i8")
+    scale = graph.parameter("scale", (), "f8", "python")
+    gathered = graph.add("gather", x, ops.checked_index(graph, index, N))
+    graph.writes[x] = ops.insert_common(graph, "multiply", gathered, scale)
+    return Executable(graph, CUDA).launch
+
+
+def test_a_failed_check_writes_nothing_and_leaves_the_gpu_usable(gpu):
+    launch, x = gather_into_argument(), np.arange(4.0)
+    assert launch(x, np.array([0, 1, 1 << 40, 2]), 2.0) is False
+    assert x.tolist() == [0, 1, 2, 3]
+    assert launch(x, np.array([3, -1, 1, 0]), 2.0) == ()
+    assert x.tolist() == [6, 6, 2, 0]
+
+
+def test_arguments_that_do_not_fit(gpu):
+    launch, x, index = gather_into_argument(), np.arange(4.0), np.zeros(4, np.int64)
+    for arguments in [
+        (x, index),
+        (x, index, 2),
+        (x, index[:3], 2.0),
+        (x[:1], index[:1], 2.0),
+        (x.astype("f4"), index, 2.0),
+        (x[None], index, 2.0),
+        (list(x), index, 2.0),
+        (x, np.zeros(8, np.int64)[::2], 2.0),
+        (np.broadcast_to(x, 4), index, 2.0),
+        (np.lib.stride_tricks.as_strided(x, (4,), (0,)), index, 2.0),
+        (x, x.view("i8"), 2.0),
+    ]:
+        assert launch(*arguments) is None
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_sizes_and_flags_come_back_in_one_copy(machine):
+    graph = Graph()
+    x = graph.parameter("x", (N,), "i8")
+    graph.add("check", ops.insert_common(graph, "less", x, 100))
+    graph.returns(*(ops.compress(graph, x, ops.insert_common(graph, op, x, 3)) for op in ("less", "greater")))
+    below, above = Executable(graph, CUDA).launch(np.arange(6))
+    assert (below.tolist(), above.tolist()) == ([0, 1, 2], [4, 5])
+    assert machine.count("download") == 1 + 2  # and one for each result
