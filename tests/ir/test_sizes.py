@@ -49,3 +49,13 @@ def test_simplifying_keeps_every_value_and_proofs_hold():
         assert substitute(size, values) == value, size
         assert value >= 0 or not nonnegative(size), size
         assert value <= 0 or not nonnegative(-size), size
+
+
+def test_a_size_that_uses_its_parts_many_times_stays_cheap():
+    def grown(size):
+        for _ in range(40):
+            size = divide(size + 1, 2) + divide(size, 3) + minimum(size, 9)
+        return size
+
+    assert grown(s) == grown(s) and len(repr(grown(s))) < 1000
+    assert substitute(grown(s), {S: 1000}) == grown(1000)

@@ -46,23 +46,29 @@ def compute(b: Builder, node: Node, operands: Sequence[Value]) -> Value:
 
 def evaluate(b: Builder, size: Size, leaf: Callable[[Atom], Value]) -> Value:
     """`size` as an int64, where `leaf` gives the symbols and the loop variables."""
-
-    def value_of(atom: Atom) -> Value:
+    values: dict[Atom, Value] = {}
+    for atom in sizes.atoms(size):
         if isinstance(atom, Excess):
-            return larger(evaluate(b, atom.value, leaf), 0)
-        if not isinstance(atom, Quotient):
-            return leaf(atom)
-        numerator, denominator = evaluate(b, atom.numerator, leaf), atom.denominator
-        if isinstance(denominator, int) and denominator.bit_count() == 1:
-            return numerator >> (denominator.bit_length() - 1)
-        divisor = larger(evaluate(b, denominator, leaf), 1)
-        if numerator.lanes > 1:
-            return elementwise.apply("floor_divide", numerator, divisor.splat(numerator.lanes))
-        return where(numerator < 0, numerator - divisor + 1, numerator) // divisor
+            values[atom] = larger(_polynomial(b, atom.value, values), 0)
+        else:
+            values[atom] = _quotient(b, atom, values) if isinstance(atom, Quotient) else leaf(atom)
+    return _polynomial(b, size, values)
 
+
+def _quotient(b: Builder, quotient: Quotient, values: dict[Atom, Value]) -> Value:
+    numerator, denominator = _polynomial(b, quotient.numerator, values), quotient.denominator
+    if isinstance(denominator, int) and denominator.bit_count() == 1:
+        return numerator >> (denominator.bit_length() - 1)
+    divisor = larger(_polynomial(b, denominator, values), 1)
+    if numerator.lanes > 1:
+        return elementwise.apply("floor_divide", numerator, divisor.splat(numerator.lanes))
+    return where(numerator < 0, numerator - divisor + 1, numerator) // divisor
+
+
+def _polynomial(b: Builder, size: Size, values: dict[Atom, Value]) -> Value:
     summands = []
     for monomial, factor in sizes.terms(size).items():
-        factors = [*map(value_of, monomial), *[b.constant(factor)] * (factor != 1 or not monomial)]
+        factors = [*(values[atom] for atom in monomial), *[b.constant(factor)] * (factor != 1 or not monomial)]
         summand, *rest = sorted(factors, key=lambda value: value.lanes)  # scalar arithmetic first
         for value in rest:
             summand = summand * value

@@ -7,7 +7,7 @@ kernel over the same outer domain, if no order of steps forbids it.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +17,19 @@ from plait.compiler.estimate import Estimates, can_inline
 from plait.compiler.lower import Domains, Effect, Fold, as_size, define, is_short, is_total
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.kernel import Accumulate, Compute, Element, Loaded, Number, Run, Span, Store, bounds_of, level_of
+from plait.ir.kernel import (
+    SHORT_AXIS,
+    Accumulate,
+    Compute,
+    Element,
+    Loaded,
+    Number,
+    Run,
+    Span,
+    Store,
+    bounds_of,
+    level_of,
+)
 from plait.ir.plan import base_of
 from plait.ir.primitives import RUN_AS_CALLS
 from plait.ir.sizes import Size, Symbol, Varying
@@ -25,6 +37,7 @@ from plait.ir.sizes import Size, Symbol, Varying
 _ROUND_TRIP_COST = 12  # of storing an element and loading it again, in instructions
 _GATHERED_REUSE = 8  # how often an element of a table is assumed to be gathered
 _LARGEST_KERNEL = 1200  # in instructions; LLVM's time grows faster than a kernel's length
+_EFFECT_LENGTH = 10  # of a store or a total, with its loads
 _NEARBY = 8  # joining a kernel much further on would keep buffers alive for long
 
 Path = tuple[Varying, ...]
@@ -109,7 +122,12 @@ class _Fuser:
         folds = node.op == "reduce_segments" or (node.op == "reduce" and not is_short(node))
         if is_total(node) or (folds and any(not use.path for use in uses)):
             return "every thread needs this total"
-        if any(use.group.length > _LARGEST_KERNEL for use in uses):
+        if self.domains.ends_nest(node):
+            return "too many masks and repeats would be nested"
+        if any(sizes.nesting(*use.element.at) >= sizes.DEEPEST_INDEX for use in uses):
+            return "its index would be nested too deeply"
+        counts = Counter(use.group for use in uses)
+        if any(group.length + count * _length(node) > _LARGEST_KERNEL for group, count in counts.items()):
             return "the kernel would take too long to compile"
         elements = self.estimates.size(sizes.product(node.shape))
         evaluations = 0.0
@@ -126,7 +144,7 @@ class _Fuser:
         for group, path, element in uses:
             if element not in group.definitions:
                 group.definitions[element] = define(element)
-                group.length += op_cost(element.node)
+                group.length += _length(element.node)
             match group.definitions[element]:
                 case Compute(_, operands):
                     self._demand(group, path, *operands)
@@ -242,10 +260,16 @@ class _Fuser:
             self.groups.append(group := Group(node))
         group.effects.insert(0, effect)
         group.node = node
+        group.length += _EFFECT_LENGTH
         group.blocks, group.chunks = group.blocks or effect.blocks, group.chunks or effect.chunks
         group.checks, group.commits = group.checks or checks, group.commits or commits
         self._need_sizes(group, effect.blocks or 0, effect.chunks or 0)
         return group
+
+
+def _length(node: Node) -> float:
+    """The instructions that one element of `node` adds to a kernel."""
+    return SHORT_AXIS if node.op == "reduce" else op_cost(node)
 
 
 def _fits(group: Group, effect: Effect) -> bool:

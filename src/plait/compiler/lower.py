@@ -26,6 +26,7 @@ from plait.ir.primitives import LOCATORS, is_elementwise
 from plait.ir.sizes import Index, Quotient, Shape, Size, Varying, product
 
 _SMALLEST_BLOCK = 1 << 13
+_MOST_NESTED_RUNS = 4
 
 
 class Fold(NamedTuple):
@@ -156,16 +157,26 @@ class Domains:
 
     def __init__(self, nodes: Sequence[Node], *, split_axes: bool) -> None:
         self._expansions: dict[Node, Node] = {}
+        self._depths: dict[Node | None, int] = {}  # how many runs are nested where an expansion is visited
         self._factors: dict[Node, tuple[Shape, ...]] = {}
         for node in nodes:
             inherited = self._factored(*node.inputs) if is_elementwise(node.op) or node.op == "stored" else None
             if split_axes and (factors := _factors(node) if node.op in ("view", "iota") else inherited):
                 self._factors[node] = factors
-            if found := node if node.op == "expand" else self._expansion(*_row_inputs(node)):
+            if node.op == "expand":
+                self._expansions[node] = node
+                self._depths[node] = self._depths.get(self._expansion(node.inputs[0]), 0) + 1
+            elif node.op == "gather" and node.inputs[1].op == "expand":
+                self._expansions[node] = node.inputs[1]
+            elif found := self._expansion(*_row_inputs(node)):
                 self._expansions[node] = found
 
+    def ends_nest(self, node: Node) -> bool:
+        """Whether `node` must go to memory, so that what follows need not visit the first source again."""
+        return self._depths.get(self._expansions.get(node)) == _MOST_NESTED_RUNS
+
     def _expansion(self, *nodes: Node) -> Node | None:
-        return next((self._expansions[n] for n in nodes if n in self._expansions), None)
+        return next((self._expansions[n] for n in nodes if n in self._expansions and not self.ends_nest(n)), None)
 
     def _factored(self, *nodes: Node) -> tuple[Shape, ...] | None:
         return next((self._factors[node] for node in nodes if node in self._factors), None)

@@ -9,6 +9,8 @@ from plait.ir.interpreter import evaluate
 from plait.ir.primitives import is_elementwise
 from plait.ir.sizes import Atom, Shape, Size, nonnegative, positions
 
+_MOST_MERGED_PARTS = 32  # without a limit, appending again and again would take quadratic time to compile
+
 
 def simplify(graph: Graph) -> Graph:
     known = _solve_equalities(graph)
@@ -21,18 +23,26 @@ def simplify(graph: Graph) -> Graph:
 
 def _solve_equalities(graph: Graph) -> dict[Atom, Size]:
     """Eliminates parameters' symbols, so that loops over equal lengths are seen to be one loop."""
-    order = sizes.symbols(*(size for parameter in graph.parameters for size in parameter.shape))
-    known: dict[Atom, Size] = {}
+    declared = sizes.symbols(*(size for parameter in graph.parameters for size in parameter.shape))
+    order = {symbol: number for number, symbol in enumerate(declared)}
+    known: dict[Atom, Size] = {}  # a solution may use symbols that were solved after it
+
+    def solved(size: Size) -> Size:
+        while any(symbol in known for symbol in sizes.symbols(size)):
+            size = sizes.substitute(size, known)
+        return size
+
     for assumption in graph.assumptions:
         if -assumption not in graph.assumptions or any(s not in order for s in sizes.symbols(assumption)):
             continue
-        zero = sizes.substitute(assumption, known)
-        for symbol in sorted(sizes.symbols(zero), key=order.index, reverse=True):
+        zero = solved(assumption)
+        for symbol in sorted(sizes.symbols(zero), key=order.__getitem__, reverse=True):
             factor, rest = sizes.split(zero, symbol)
             if factor in (1, -1) and symbol not in sizes.symbols(rest):
-                solution: dict[Atom, Size] = {symbol: -factor * rest}
-                known = {other: sizes.substitute(value, solution) for other, value in known.items()} | solution
+                known[symbol] = -factor * rest
                 break
+    for atom in reversed(known):
+        known[atom] = solved(known[atom])
     return known
 
 
@@ -117,7 +127,7 @@ def _update(graph: Graph, node: Node, bypass: bool) -> Node:
 def _assemble(graph: Graph, node: Node) -> Node:
     placed: list[tuple[Node, Shape]] = []
     for part, corner in zip(node.inputs, node["corners"], strict=True):
-        if part.op == "assemble":
+        if part.op == "assemble" and len(part.inputs) < _MOST_MERGED_PARTS:
             for inner, offset in zip(part.inputs, part["corners"], strict=True):
                 placed.append((inner, tuple(a + b for a, b in zip(corner, offset, strict=True))))
         elif 0 not in part.shape:

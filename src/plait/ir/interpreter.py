@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from typing import Any, TypeAlias
@@ -82,17 +81,20 @@ def _test_assumptions(graph: Graph, known: dict[Atom, Size]) -> None:
 
 def _grid(size: Size, shape: Any) -> Array:
     """`size` at every position of `shape`."""
+    values: dict[Atom, Any] = {}
 
-    def value(atom: Atom) -> Any:
+    def value(part: Size) -> Any:
+        return sum(math.prod((values[atom] for atom in atoms), start=k) for atoms, k in sizes.terms(part).items())
+
+    for atom in sizes.atoms(size):
         if isinstance(atom, Quotient):
-            return _grid(atom.numerator, shape) // np.maximum(_grid(atom.denominator, shape), 1)
-        if isinstance(atom, Excess):
-            return np.maximum(_grid(atom.value, shape), 0)
-        assert isinstance(atom, Index)
-        return np.indices(shape, sparse=True)[atom.level]
-
-    summands = (functools.reduce(operator.mul, map(value, atoms), k) for atoms, k in sizes.terms(size).items())
-    return np.broadcast_to(np.asarray(sum(summands), np.int64), shape)
+            values[atom] = value(atom.numerator) // np.maximum(value(atom.denominator), 1)
+        elif isinstance(atom, Excess):
+            values[atom] = np.maximum(value(atom.value), 0)
+        else:
+            assert isinstance(atom, Index)
+            values[atom] = np.indices(shape, sparse=True)[atom.level]
+    return np.broadcast_to(np.asarray(value(size), np.int64), shape)
 
 
 def _index(index: Shape, shape: Any) -> tuple[Array, ...]:

@@ -52,11 +52,17 @@ def convert(graph: Graph, x: Node, dtype: Any) -> Node:
 
 def view(graph: Graph, x: Node, shape: Shape, index: Shape) -> Node:
     """`x` seen through an index map. A view of a view is one view, and one that changes nothing is `x`."""
+    if x.op in ("view", "iota") and sizes.nesting(*index) and _index_nesting(x) >= sizes.DEEPEST_INDEX:
+        x = graph.add("stored", x)
     if x.op == "view":
         x, index = x.inputs[0], sizes.compose(x["index"], x.shape, index)
     if x.op == "iota":
         return graph.add("iota", shape=shape, value=sizes.compose((x["value"],), x.shape, index)[0])
     return x if (shape, index) == (x.shape, positions(shape)) else graph.add("view", x, shape=shape, index=index)
+
+
+def _index_nesting(x: Node) -> int:
+    return sizes.nesting(*(x["index"] if x.op == "view" else [x["value"]]))
 
 
 def transpose(graph: Graph, x: Node, axes: Sequence[int]) -> Node:

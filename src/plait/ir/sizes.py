@@ -6,10 +6,18 @@ address then cancels, with no rule of its own.
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+
+# An array whose index would be nested deeper than this is put in memory, where indexing starts afresh.
+DEEPEST_INDEX = 3
+_RECENT_PROOFS = 4096
+_HARDEST_PROOF = 12  # atoms other than symbols; each may triple the cases
+_LONGEST_TEXT = 400
 
 
 class Atom:
@@ -139,19 +147,36 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 class Expr:
-    """A polynomial over atoms that is not a constant; constants are plain `int`."""
+    """A polynomial over atoms that is not a constant; constants are plain `int`.
 
-    __slots__ = ("_hash", "terms")
+    A part may occur many times in it, so nothing may walk it as a tree.
+    """
+
+    __slots__ = ("_atoms", "_hash", "_kind", "_text", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self._kind = object()  # shared with those that were found equal to it
+        self._atoms: tuple[Atom, ...] = ()
+        self._text = ""
+
+    @property
+    def atoms(self) -> tuple[Atom, ...]:
+        if not self._atoms:
+            outermost = (atom for monomial in self.terms for atom in monomial)
+            self._atoms = tuple(dict.fromkeys(each for atom in outermost for each in (*atoms(*atom.parts), atom)))
+        return self._atoms
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms)
+        if not isinstance(other, Expr) or self._hash != other._hash:
+            return False
+        if equal := self._kind is other._kind or self.terms == other.terms:
+            self._kind = other._kind
+        return equal
 
     def __add__(self, other: Size) -> Size:
         total = dict(self.terms)
@@ -182,11 +207,16 @@ class Expr:
         return -self + other
 
     def __repr__(self) -> str:
+        self._text = self._text or self._spelled()
+        return self._text
+
+    def _spelled(self) -> str:
         words = []
         for monomial, factor in sorted(self.terms.items(), key=lambda term: (not term[0], list(map(str, term[0])))):
             factors = [abs(factor)] * (abs(factor) != 1 or not monomial)
             words += ["+" if factor > 0 else "-", "*".join(map(str, [*factors, *monomial]))]
-        return ("" if words[0] == "+" else "-") + " ".join(words[1:])
+        text = ("" if words[0] == "+" else "-") + " ".join(words[1:])
+        return text if len(text) <= _LONGEST_TEXT else f"<{hashlib.sha256(text.encode()).hexdigest()[:16]}>"
 
 
 Size: TypeAlias = int | Expr
@@ -215,14 +245,20 @@ def as_atom(size: Size) -> Atom | None:
     return None
 
 
-def atoms(*sizes: Size) -> Iterator[Atom]:
+def atoms(*sizes: Size) -> list[Atom]:
     """Every atom that the values of `sizes` depend on, inner ones first."""
-    for size in sizes:
-        if isinstance(size, Expr):
-            for monomial in size.terms:
-                for atom in monomial:
-                    yield from atoms(*atom.parts)
-                    yield atom
+    return [atom for size in sizes if isinstance(size, Expr) for atom in size.atoms]
+
+
+def nesting(*sizes: Size) -> int:
+    """How deep what varies lies inside other atoms. The cost of simplifying doubles with each level."""
+    depths: dict[Atom, int] = {}
+    for atom in atoms(*sizes):
+        if isinstance(atom, Varying):
+            depths[atom] = 0
+        elif inside := [depths[inner] for inner in atoms(*atom.parts) if inner in depths]:
+            depths[atom] = max(inside) + 1
+    return max(depths.values(), default=0)
 
 
 def symbols(*sizes: Size) -> list[Symbol]:
@@ -249,10 +285,23 @@ def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
     """Replaces atoms, all at once, and simplifies. With a value for every symbol, the result is an `int`."""
     if isinstance(size, int):
         return size
-    total: Size = 0
+    results = values if isinstance(values, _Results) else _Results(values)
+    total: dict[Monomial, int] = {}
     for monomial, factor in size.terms.items():
-        total = total + factor * product(values[a] if a in values else a.substitute(values) for a in monomial)
-    return total
+        for changed, scale in terms(product(results[atom] for atom in monomial)).items():
+            total[changed] = total.get(changed, 0) + factor * scale
+    return _normal(total)
+
+
+class _Results(dict[Atom, Size]):
+    """What each atom has become in one substitution."""
+
+    def __init__(self, given: Mapping[Atom, Size]) -> None:
+        self._given = given
+
+    def __missing__(self, atom: Atom) -> Size:
+        self[atom] = result = self._given[atom] if atom in self._given else atom.substitute(self)
+        return result
 
 
 def compose(index: Shape, shape: Shape, at: Shape) -> Shape:
@@ -275,12 +324,18 @@ def split(size: Size, atom: Atom) -> tuple[Size, Size]:
 
 def nonnegative(size: Size) -> bool:
     """Whether `size >= 0` can be proved. False means unknown."""
-    if isinstance(size, int):
-        return size >= 0
+    return size >= 0 if isinstance(size, int) else _proved_nonnegative(size)
+
+
+@functools.lru_cache(_RECENT_PROOFS)
+def _proved_nonnegative(size: Expr) -> bool:
+    """Puts a bound in place of one atom after another, until only symbols are left."""
     outermost = [atom for atom in atoms(size) if not isinstance(atom, Symbol)]
     if not outermost:
         from_zero: dict[Atom, Size] = {s: s.size + s.minimum for s in symbols(size) if s.minimum}
         return all(factor >= 0 for factor in terms(substitute(size, from_zero)).values())
+    if len(outermost) > _HARDEST_PROOF:
+        return False
     atom = ([atom for atom in outermost if isinstance(atom, Varying) and split(size, atom)[0] != 0] or outermost)[-1]
     factor, rest = split(size, atom)
     bounds = atom.lower_bounds if nonnegative(factor) else atom.upper_bounds if nonnegative(-factor) else ()
