@@ -23,6 +23,7 @@ from plait.ir.kernel import (
     MAX_BLOCKS,
     TYPICAL_RUN,
     Chunk,
+    Element,
     Keep,
     Kernel,
     Loaded,
@@ -43,7 +44,7 @@ _WORK_FOR_THREADS = 48_000
 _BLOCK_ALIGNMENT = 64
 _SPARSE = 128  # sources for each output
 _LONG_ROW = 1 << 14
-_LARGEST_STACK_ROW = 1 << 15  # bytes
+_SCRATCH_ON_STACK = 1 << 15  # bytes
 _WIDEST_VECTOR = 64
 
 
@@ -59,7 +60,7 @@ Argument: TypeAlias = Node | Symbol | Partials
 class KernelCode:
     """`name(frame)` runs the kernel, and gives False if it ran out of memory. Equal kernels get equal names."""
 
-    def __init__(self, kernel: Kernel, plan: Plan, carried: set[Node]) -> None:
+    def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self._plan = plan
         self._kernel = kernel = dataclasses.replace(kernel, body=collapse(kernel.body, plan))
         self._vectorizer = Vectorizer(kernel, plan)
@@ -67,12 +68,10 @@ class KernelCode:
         self._divided = self._inner_loop_to_divide()
         self._nodes = list(dict.fromkeys([*(element.node for element in kernel.loads), *kernel.written]))
         self._symbols = sizes.symbols(*self._sizes())
-        shared = [*kernel.carries, *(total for total in kernel.totals if total in carried)]
-        self.arguments: list[Argument] = [*self._nodes, *self._symbols, *map(Partials, shared)]
-        own = [Partials(total) for total in kernel.totals if total not in carried]
-        self._words = {
-            key: word for word, key in enumerate([*self.arguments, *own, "rows", "blocks", "chunks", "needed", "ok"])
-        }
+        partials = map(Partials, [*kernel.carries, *kernel.totals])
+        self.arguments: list[Argument] = [*self._nodes, *self._symbols, *partials]
+        keys = [*self.arguments, "rows", "blocks", "chunks", "needed", "ok"]
+        self._words = {key: word for word, key in enumerate(keys)}
         self.frame_words = len(self._words)
 
         self._may_end_early = False
@@ -182,17 +181,20 @@ class KernelCode:
 
     def _reserve_scratch(self, emitter: LoopEmitter) -> list[Value]:
         """Gives the blocks that came from the heap."""
-        heap = []
+        heap, room = [], _SCRATCH_ON_STACK
         loops = [statement for statement in walk(self._kernel.body) if isinstance(statement, Loop)]
+        counts: dict[Element, Size] = {}  # loops in different nests may keep the same element
         for loop in loops:
             rows = max([self._widths.get(outer, 1) for outer in loops if loop in walk(outer.body)], default=1)
             for element in (statement.element for statement in loop.body if isinstance(statement, Keep)):
-                count, dtype = loop.extent * rows + _WIDEST_VECTOR, element.node.dtype
-                if isinstance(count, int) and count * dtype.itemsize <= _LARGEST_STACK_ROW:
-                    emitter.scratch[element] = emitter.b.stack(dtype, count)
-                else:
-                    heap.append(emitter.b.call("malloc", emitter.size(count * dtype.itemsize + 63)))
-                    emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
+                counts[element] = sizes.maximum(counts.get(element, 0), loop.extent * rows + _WIDEST_VECTOR)
+        for element, count in counts.items():
+            dtype = element.node.dtype
+            if isinstance(count, int) and count * dtype.itemsize <= room:
+                emitter.scratch[element], room = emitter.b.stack(dtype, count), room - count * dtype.itemsize
+            else:
+                heap.append(emitter.b.call("malloc", emitter.size(count * dtype.itemsize + 63)))
+                emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
         return heap
 
     def _resume(self, emitter: LoopEmitter, frame: Pointer, first: Value, end: Value, rows: Value) -> Value:
@@ -223,9 +225,6 @@ class KernelCode:
                 b.leave(b.constant(True, BOOL))
                 return
             emitter = self._emitter(b, frame)
-            for total in kernel.totals:
-                if Partials(total) not in self.arguments:
-                    frame[self._words[Partials(total)]] = b.stack(INT64, MAX_BLOCKS * PARTIAL_WORDS).address
             work = self._work(emitter, outer, 1)
             chunks = self._cut(emitter, frame, outer, work)
             needed = frame + self._words["needed"]

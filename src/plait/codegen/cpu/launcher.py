@@ -27,6 +27,7 @@ from plait.ir.sizes import Atom, Size, Symbol
 
 NAME = "launch"
 _NO_FIT, _FAILED, _RAISED, _DONE = range(4)
+_TOTALS_ON_STACK = 2
 
 
 def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelCode]) -> None:
@@ -35,17 +36,21 @@ def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelC
         # Every array that the launcher makes has a slot, and whatever is in one at the end is released.
         slots = len(dict.fromkeys(plan.buffers.values())) + 1
         owned, outcome, result = b.stack(INT64, slots), b.variable(_NO_FIT), b.variable(0)
+        heap = b.variable(0)
         with b.loop(0, slots) as slot:
             owned[slot] = 0
         with b.block() as way_out:
             way_out.when(count != len(plan.graph.parameters))
             launcher = _Launcher(b, plan, kernels, functions, owned, outcome, way_out)
             launcher.accept(arguments.pointer(INT64))
+            launcher.reserve_partials(heap)
             for step in plan.steps:
                 launcher.run(step)
             result.value = launcher.outputs()
         with b.loop(0, slots) as slot, b.when(owned[slot] != 0):
             objects.release(owned[slot])
+        with b.when(heap.value != 0):
+            b.call("free", heap.value, returns=None)
         for code, answer in ((_NO_FIT, None), (_FAILED, False)):
             with b.when(outcome.value == code):
                 result.value = objects.new_reference(known_object(b, answer))
@@ -101,13 +106,20 @@ class _Launcher:
                 self.known[symbol] = extent
                 conditions.append(extent >= symbol.minimum)
         conditions += [extent == self.size(size) for size, extent in dimensions if self.size(size) is not extent]
-        arrays = [parameter for parameter in parameters if parameter["layout"] != "python"]
-        ranges = {parameter: self._addresses(parameter) for parameter in arrays} if self.plan.graph.writes else {}
-        for one, other in itertools.combinations(ranges, 2):
-            if one in self.plan.graph.writes or other in self.plan.graph.writes:
-                conditions.append((ranges[one][1] <= ranges[other][0]) | (ranges[other][1] <= ranges[one][0]))
         conditions += [self._elements_are_apart(parameter) for parameter in self.plan.graph.writes]
         self.require(*conditions)
+        if self.plan.graph.writes:
+            self._require_no_overlap()
+
+    def _require_no_overlap(self) -> None:
+        """Compares each written argument with every other, in loops, since there may be hundreds."""
+        b, written = self.b, self.plan.graph.writes
+        arrays = [*written, *(p for p in self.plan.graph.parameters if p["layout"] != "python" and p not in written)]
+        lows, highs = b.stack(INT64, len(arrays)), b.stack(INT64, len(arrays))
+        for number, parameter in enumerate(arrays):
+            lows[number], highs[number] = self._addresses(parameter)
+        with b.loop(0, len(written)) as one, b.loop(one + 1, len(arrays)) as other:
+            self.require(smaller(highs[one], highs[other]) <= larger(lows[one], lows[other]))
 
     def _unboxed(self, argument: Value, parameter: Node) -> Value:
         b = self.b
@@ -161,6 +173,22 @@ class _Launcher:
 
     # Steps
 
+    def reserve_partials(self, heap: Variable) -> None:
+        """A thread's stack may be small, so many totals share a block that is left in `heap`."""
+        totals, words = [total for kernel in self.kernels for total in kernel.totals], MAX_BLOCKS * PARTIAL_WORDS
+        if len(totals) <= _TOTALS_ON_STACK:
+            block = self.b.stack(INT64, len(totals) * words)
+        else:
+            heap.value = address = self.b.call("malloc", len(totals) * words * INT64.itemsize)
+            self._require_memory(address != 0)
+            block = address.pointer(INT64)
+        self.partials = {total: block + number * words for number, total in enumerate(totals)}
+
+    def _require_memory(self, enough: Value) -> None:
+        with self.b.when(~enough, rare=True):
+            self.b.call("PyErr_NoMemory")
+        self.require(enough, otherwise=_RAISED)
+
     def run(self, step: Step) -> None:
         b = self.b
         match step:
@@ -199,8 +227,6 @@ class _Launcher:
 
     def _argument(self, argument: Argument) -> Value:
         if isinstance(argument, Partials):
-            if argument.total not in self.partials:
-                self.partials[argument.total] = self.b.stack(INT64, MAX_BLOCKS * PARTIAL_WORDS)
             return self.partials[argument.total].address
         return self.known[argument] if isinstance(argument, Symbol) else self.data[self.plan.buffers[argument]].address
 
@@ -211,10 +237,7 @@ class _Launcher:
         self.started = True
         for word, argument in enumerate(code.arguments):
             self.frame[word] = self._argument(argument)
-        complete = b.call(code.name, self.frame, returns=BOOL)
-        with b.when(~complete, rare=True):
-            b.call("PyErr_NoMemory")
-        self.require(complete, otherwise=_RAISED)
+        self._require_memory(b.call(code.name, self.frame, returns=BOOL))
         if checks := [self.data[self.plan.buffers[total]][0] for total in kernel.totals if total.op == "check"]:
             self.require(*checks)
 

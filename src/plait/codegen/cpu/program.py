@@ -14,8 +14,7 @@ from plait.runtime.loader import load
 
 class Program:
     def __init__(self, plan: Plan) -> None:
-        carried = {total for kernel in plan.kernels for total in kernel.carries}
-        kernels = {kernel: KernelCode(kernel, plan, carried) for kernel in plan.kernels}
+        kernels = {kernel: KernelCode(kernel, plan) for kernel in plan.kernels}
         self._modules = [code.module for code in kernels.values()]
         module = Module()
         for part in self._modules:
