@@ -153,9 +153,17 @@ def test_no_axes(source, given):
         "np.linspace(np.float32(0.1), 3, 7), np.linspace(np.int8(1), np.float32(3), 7), np.linspace(True, 3, 7)",
         "np.round(x.astype('f4'), 5), np.round(x * 1e300, 15), np.round(-abs(x) / 9, 0), np.round(x, -22)",
         "np.gradient(x.astype('f4'), np.float64(0.3)), np.gradient(x.astype('f4'), 0.3, edge_order=2)",
-        "np.isclose(x.astype('f4'), x, np.float32(1e-8), 0), np.isclose(x.astype('f4'), 0.1, atol=1), np.isclose(1, 1.0)",
+        "np.isclose(x.astype('f4'), x, np.float32(1e-8), 0), np.isclose(x.astype('f4'), 0.1, atol=1)",
+        "np.isclose(1, 1.0), np.isclose(x[0], 1)",
         "x.flat[np.asfortranarray([[0, 1], [5, 2]])], x.reshape(2, 3).T.flat[1:4]",
     ],
 )
 def test_signs_of_zero_and_mixed_precision(source):
     agrees(function(source), noise(6))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rows", [1, 2])
+def test_reading_a_result_of_broadcast_arrays_does_not_warn(rows):
+    x, _ = np.broadcast_arrays(np.arange(3.0), np.ones((rows, 3)))
+    assert plait.jit(lambda x: x + 1, strict=True)(x).tolist() == [[1, 2, 3]] * rows

@@ -28,6 +28,8 @@ from tools.what_compiles import (
     signature_of,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:future versions will not create a writeable array")
+
 OTHER_DTYPES = ["f4", "i8", "u1", "f4", "i4", "?", "i2"]
 UNSPECIFIED = {"np.empty", "np.empty_like"}
 

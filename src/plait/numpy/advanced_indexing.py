@@ -112,7 +112,11 @@ def _compress_method(a: LazyArray, condition: Any, axis: Any = None, out: Any = 
 
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> LazyArray:
-    return compress(along(condition, None)[0], arr)
+    mask, x = as_array(condition), as_array(arr)
+    gaps = [value_of(have - want) for have, want in zip(mask.shape, x.shape, strict=False)]
+    if mask.ndim == x.ndim > 1 and all(gap == 0 for gap in gaps):  # flattening both would hide that they match
+        return x[mask.copy(mask.order, BOOL)]
+    return compress(along(mask, None)[0], x)
 
 
 def key_along(shape: tuple[Size, ...], indices: LazyArray, axis: int) -> tuple[LazyArray, ...]:

@@ -38,6 +38,9 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
 
 @implements(np.intersect1d)
 def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+    if not (as_flag(return_indices) or as_flag(assume_unique)) and as_array(ar1).dtype == as_array(ar2).dtype:
+        values = flatten(as_array(ar1))
+        return np.unique(values[np.isin(values, ar2)])  # only what is common gets sorted
     if not as_flag(return_indices):
         both: Any = np.sort(_together(_members(ar1, assume_unique), _members(ar2, assume_unique)))
         return both[:-1][both[1:] == both[:-1]]

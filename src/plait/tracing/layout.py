@@ -5,13 +5,14 @@ An order lists axes from the outermost in memory to the innermost. Strides count
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait.ir.primitives import Layout
+from plait.ir.primitives import DType, Layout
 from plait.ir.sizes import Shape, Size, product
 from plait.tracing.extents import equal, estimate
 
@@ -101,15 +102,25 @@ def classify(array: np.ndarray[Any, Any]) -> tuple[Order, Layout, tuple[int, ...
     """The order of a real array, its layout in that order, and its broadcast axes. None if it overlaps itself."""
     if array.flags.c_contiguous:
         return c_order(array.ndim), "contiguous", ()
-    steps = tuple(map(abs, array.strides))
-    if array.dtype.kind == "c" and any(step % array.itemsize for step in steps):  # it is aligned to half an element
+    return _classify_strides(array.shape, array.strides, array.dtype)
+
+
+@functools.lru_cache(1024)  # a replay asks on every call
+def _classify_strides(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+) -> tuple[Order, Layout, tuple[int, ...]] | None:
+    steps = tuple(map(abs, strides))
+    if dtype.kind == "c" and any(step % dtype.itemsize for step in steps):  # it is aligned to half an element
         return None
-    order = kept_order(array.shape, steps)
-    moving = [axis for axis in order if array.shape[axis] != 1 and steps[axis]]
-    if any(steps[outer] <= steps[inner] * (array.shape[inner] - 1) for outer, inner in itertools.pairwise(moving)):
+    order = kept_order(shape, steps)
+    moving = [axis for axis in order if shape[axis] != 1 and steps[axis]]
+    if any(steps[outer] <= steps[inner] * (shape[inner] - 1) for outer, inner in itertools.pairwise(moving)):
         return None
-    if array.transpose(order).flags.c_contiguous:
+    if all(
+        stride == dense * dtype.itemsize or size == 1
+        for size, stride, dense in zip(shape, strides, dense_strides(shape, order), strict=True)
+    ):
         return order, "contiguous", ()
-    stretched = tuple(axis for axis in order if array.shape[axis] != 1 and not steps[axis])
-    step = array.strides[order[-1]] // array.itemsize  # kernels turn a small one into shuffles
+    stretched = tuple(axis for axis in order if shape[axis] != 1 and not steps[axis])
+    step = strides[order[-1]] // dtype.itemsize  # kernels turn a small one into shuffles
     return order, step if 0 < abs(step) <= 4 else "strided", stretched

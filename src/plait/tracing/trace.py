@@ -183,7 +183,8 @@ class Trace:
         array = self._lifted[id(real)] = LazyArray.whole(Storage(layout.permute(shape, order), real.dtype, order, home))
         if packing != "contiguous":
             array.strides = tuple(stride // real.itemsize for stride in real.strides)
-        array.ticket.value, array.writeable = real, real.flags.writeable and not stretched
+        read_only = real.__array_interface__["data"][1]  # asking `flags` warns for a result of `np.broadcast_arrays`
+        array.ticket.value, array.writeable = real, not (read_only or stretched)
         array.storage.read()
         return array
 
