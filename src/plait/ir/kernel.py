@@ -95,7 +95,8 @@ def bounds_of(variable: Varying) -> tuple[Element, ...]:
     return (variable.repeats,) if isinstance(variable, Run) else ()
 
 
-class Load(NamedTuple):
+@dataclass(frozen=True)
+class Load:
     element: Element
 
 
@@ -128,13 +129,15 @@ class Store(NamedTuple):
     distinct: bool = True  # no two steps of the loops write one element
 
 
-class Keep(NamedTuple):
+@dataclass(frozen=True)
+class Keep:
     """Saves an element in the row's scratch, for a `Recall` in a later loop over the same variable."""
 
     element: Element
 
 
-class Recall(NamedTuple):
+@dataclass(frozen=True)
+class Recall:
     element: Element
 
 

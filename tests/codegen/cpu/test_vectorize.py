@@ -51,6 +51,13 @@ def test_transposes_and_long_rows(shape):
     agrees(lambda x, y: (x.T.copy(), x + y.T, x[:, 1:] - x[:, :1]), rng.random(shape), rng.random(shape[::-1]))
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "i8"])
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_interleaved_columns(dtype, columns):
+    calls = [(rng.integers(0, 3, (n, columns)).astype(dtype),) for n in (2, 64, 131)]
+    agrees_on(lambda x: np.stack([x[:, k] + x[:, k - 1] for k in range(columns)], axis=1), calls)
+
+
 def test_rows_too_long_for_the_stack_are_kept_on_the_heap():
     def normalized(x):
         roots = np.sqrt(x)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
+from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
 from plait.codegen.cpu.prefetch import prefetch
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate
@@ -114,10 +115,14 @@ class LoopEmitter:
 
     def emit(self, body: list[Statement], variable: Varying | None = None) -> None:
         whole = Lanes(self.lanes.width)  # scratch has room for every lane
+        groups = interleaved(body, self.plan, self._across) if self._across else {}
         for statement in body:
             if isinstance(statement, Load | Compute):
                 self.definitions[statement.element] = statement
             match statement:
+                case Load() | Store() if statement in groups:
+                    if statement is next(access for access in body if access in groups[statement]):
+                        self._access_together(groups[statement])
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
                     self.values[element] = compute(self.b, element.node, [self.values[x] for x in operands])
                 case Load(element) | Compute(element):
@@ -139,6 +144,16 @@ class LoopEmitter:
                     self.values[element] = across.load(self._scratch_place(element, variable), whole)
                 case Loop():
                     self._inner_loop(statement)
+
+    def _access_together(self, group: list[Load | Store]) -> None:
+        """It may run at the first of the group, as stores follow all that a body computes."""
+        place = self.place(group[0].element)
+        if isinstance(group[0], Load):
+            loaded = load_group(place, len(group), self.lanes)
+            self.values.update(zip((load.element for load in group), loaded, strict=True))
+        else:
+            store_group(place, [self.values[store.value] for store in group if isinstance(store, Store)], self.lanes)
+        prefetch(self, group[0].element, place)
 
     def _store(self, store: Store) -> None:
         value, offset = self.values[store.value], self.plan.offset(store.element)
