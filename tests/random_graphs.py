@@ -12,10 +12,12 @@ from plait.ir.graph import Graph, Output
 from plait.ir.primitives import BOOL, INT64
 from plait.ir.sizes import Symbol, positions, product
 
-N, M = Symbol("n", 2), Symbol("m", 2)
-SHAPES = [(N.size,)] * 3 + [(N.size, M.size), (N.size, 3), (N.size, 20), (M.size,), (N.size, 2, M.size), ()]
+N, M = Symbol("n", 2), Symbol("m", 0)
+SHAPES = [(N.size,)] * 3 + [(N.size, M.size), (N.size, 3), (N.size, 20), (M.size,), (N.size, 2, M.size)]
+SHAPES += [(M.size, N.size), (N.size, 1), (9, N.size), (N.size, 9, 8), ()]
 DTYPES = ["i8", "i8", "i4", "u1", "i2", "f8", "f4", "?"]
-LENGTHS = [(2, 2), (7, 5), (67, 33), (9001, 3), (1500, 70), (3, 9001)]
+HEAVIEST = 2_000_000  # elements in one array
+LENGTHS = [(2, 2), (7, 5), (67, 33), (9001, 3), (1500, 70), (3, 9001), (5, 0), (3, 1)]
 
 
 class RandomGraph:
@@ -23,9 +25,10 @@ class RandomGraph:
         self.random, self.graph = random.Random(seed), Graph()
         self.pool = [self.parameter(number) for number in range(self.random.randint(1, 3))]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")] + [self.add_map] * 4
-        for _ in range(self.random.randint(1, 9)):
+        steps = self.random.sample(steps, self.random.choice([3, 5, len(steps)]))  # few kinds meet more often
+        for _ in range(self.random.choice([2, 4, 6, 9, 16])):
             node = self.random.choice(steps)(self.pick())
-            if node is not None and self.weight(node.shape) <= 2_000_000:
+            if node is not None and self.weight(node.shape) <= HEAVIEST:
                 self.pool.append(node)
         for node in [self.pool[-1], *self.random.choices(self.pool, k=self.random.randint(0, 2))]:
             axes = self.random.sample(range(len(node.shape)), len(node.shape)) if self.random.random() < 0.2 else ()
@@ -37,7 +40,7 @@ class RandomGraph:
 
     def parameter(self, number):
         shape = self.random.choice(SHAPES if number else SHAPES[:-1])
-        layout = self.random.choice(["contiguous"] * 4 + [1, -2, "strided"])
+        layout = self.random.choice(["contiguous"] * 4 + ["rows", "strided"])
         return self.graph.parameter(f"x{number}", shape, self.random.choice(DTYPES), layout)
 
     def arguments(self, lengths, seed):
@@ -49,9 +52,9 @@ class RandomGraph:
             if parameter["layout"] == "contiguous" or not shape:
                 made.append(np.array(rng.integers(0, 9, (3, *shape)) - 2, order="C").astype(parameter.dtype)[1, ...])
             else:
-                whole = (rng.integers(0, 9, [2 * extent for extent in shape]) - 2).astype(parameter.dtype)
-                last = slice(shape[-1]) if parameter["layout"] == 1 else slice(None, None, -2)
-                made.append(whole[(*[slice(None, None, 2)] * (len(shape) - 1), last)])
+                whole = (rng.integers(0, 9, [2 * extent + 2 for extent in shape]) - 2).astype(parameter.dtype)
+                last = slice(shape[-1]) if parameter["layout"] == "rows" else slice(-3, None, -2)
+                made.append(whole[(*[slice(2, None, 2)] * (len(shape) - 1), last)])
         return made
 
     # Helpers
@@ -96,7 +99,8 @@ class RandomGraph:
         kept, starts = [], []
         for extent in shape:
             shorter, half = sizes.maximum(extent - 1, 0), sizes.divide(extent + 1, 2)
-            choices = [(extent, 0, 1)] * 2 + [(shorter, 1, 1), (shorter, 0, 1), (extent, extent - 1, -1), (half, 0, 2)]
+            choices = [(extent, 0, 1)] * 3 + [(shorter, 1, 1), (shorter, 0, 1), (extent, extent - 1, -1), (half, 0, 2)]
+            choices += [(sizes.minimum(extent, 1), shorter, 1), (sizes.divide(extent, 3), extent - 1, -3)]
             length, start, step = self.random.choice(choices + [(None, extent - 1, 0)] * sizes.nonnegative(extent - 1))
             starts.append(start if length is None else start + step * sizes.position(len(kept), length))
             kept += [length] * (length is not None)
@@ -105,7 +109,17 @@ class RandomGraph:
     def index(self, extent):
         x = self.random.choice([node for node in self.pool if len(node.shape) <= 2] or self.pool)
         limit = ops.size_value(self.graph, extent)
-        return ops.checked_index(self.graph, self.common("subtract", self.numbers(x, limit), 1), extent)
+        wild = self.common("multiply", self.common("equal", x, 6), 1 << 40) if self.random.random() < 0.1 else 1
+        return ops.checked_index(self.graph, self.common("subtract", self.numbers(x, limit), wild), extent)
+
+    def indices(self, x):
+        """Index arrays of one shape for some leading axes, or none if they would select too much."""
+        first = self.index(x.shape[0])
+        if len(x.shape) == 1 or self.random.random() < 0.7:
+            return [first] * (self.weight(first.shape + x.shape[1:]) <= HEAVIEST)
+        second = self.numbers(self.like(first.shape), ops.size_value(self.graph, x.shape[1]))
+        both = [first, ops.checked_index(self.graph, second, x.shape[1])]
+        return both * (self.weight(first.shape + x.shape[2:]) <= HEAVIEST)
 
     # Steps
 
@@ -133,6 +147,10 @@ class RandomGraph:
     def add_reshape(self, x):
         return ops.reshape(self.graph, x, self.random.choice([(product(x.shape),), x.shape[::-1], (1, *x.shape)]))
 
+    def add_head(self, x):
+        shape = tuple(sizes.minimum(extent, self.random.choice([1, 2, 5])) for extent in x.shape)
+        return ops.view(self.graph, x, shape, positions(shape))
+
     def add_outer(self, x):
         other = self.pick()
         if len(x.shape) + len(other.shape) <= 3:
@@ -142,14 +160,15 @@ class RandomGraph:
 
     def reduced(self, x, combiner):
         axes = tuple(axis for axis in range(len(x.shape)) if self.random.random() < 0.6)
+        if x.dtype.kind == "f" and combiner != "add":  # an infinity has no whole number to become
+            self.graph.assume(product(x.shape[axis] for axis in axes) - 1)
         return self.graph.add("reduce", self.exact(x), combiner=combiner, axes=axes), axes
 
     def add_reduce(self, x):
-        self.graph.assume(product(x.shape) - 1)
-        return self.reduced(x, self.random.choice([self.combiner(x)] * 3 + ["argmax", "argmin"]))[0]
+        combiner = self.random.choice([self.combiner(x)] * 3 + ["argmax", "argmin"])
+        return self.reduced(x, combiner)[0]
 
     def add_centered(self, x):
-        self.graph.assume(product(x.shape) - 1)
         total, axes = self.reduced(x, self.random.choice(["add", "maximum"]))
         kept = tuple(at for axis, at in enumerate(positions(x.shape)) if axis not in axes)
         return self.common("add", x, ops.view(self.graph, total, x.shape, kept))
@@ -168,7 +187,13 @@ class RandomGraph:
         return None
 
     def mask(self, x):
-        return self.common("greater", self.like(x.shape[: self.random.randint(1, len(x.shape))]), 2)
+        values = self.like(x.shape[: self.random.randint(1, len(x.shape))])
+        if self.random.random() < 0.2:  # few or none, so that whole vectors and chunks are skipped
+            values = self.graph.add(
+                "iota", shape=values.shape, value=sizes.ravel(positions(values.shape), values.shape)
+            )
+            return self.common("equal", self.numbers(values, 5003), 4)
+        return self.common("greater", values, 2)
 
     def add_compress(self, x):
         if x.shape:
@@ -189,17 +214,41 @@ class RandomGraph:
         return None
 
     def add_gather(self, x):
-        return self.graph.add("gather", x, self.index(x.shape[0])) if x.shape else None
+        return self.graph.add("gather", x, *indices) if x.shape and (indices := self.indices(x)) else None
 
     def add_scatter(self, x):
-        if not x.shape:
-            return None
-        index = self.index(x.shape[0])
-        if self.weight(index.shape + x.shape[1:]) > 2_000_000:
+        if not x.shape or not (indices := self.indices(x)):
             return None
         base = self.random.choice([self.exact(x), ops.full(self.graph, x.shape, self.random.randint(0, 1), x.dtype)])
-        values = self.exact(self.small(self.like(index.shape + x.shape[1:]), x.dtype))
-        return self.graph.add("scatter", base, values, index, combiner=self.random.choice(["assign", self.combiner(x)]))
+        values = self.exact(self.small(self.like(indices[0].shape + x.shape[len(indices) :]), x.dtype))
+        combiner = self.random.choice(["assign", self.combiner(x)])
+        return self.graph.add("scatter", base, values, *indices, combiner=combiner)
+
+    def add_sort(self, x):
+        if not x.shape:
+            return None
+        keys, order = self.results(self.graph.add("sort", x))
+        if len(x.shape) > 1:
+            return self.random.choice([keys, order])
+        other = self.like(x.shape)
+        moved = self.graph.add("gather", other, order)
+        return self.random.choice([keys, moved, self.graph.add("scatter", other, moved, order, combiner="assign")])
+
+    def add_relabel(self, x):
+        if len(x.shape) != 1:
+            return None
+        distinct, numbers, first, counts = self.results(self.graph.add("relabel", x, order="sorted"))
+        self.pool.append(self.random.choice([distinct, self.graph.add("gather", self.like(x.shape), first)]))
+        return self.graph.add("gather", counts, numbers)
+
+    def results(self, node):
+        return [self.graph.add("result", node, position=position) for position in range(len(node.types))]
+
+    def add_tile(self, x):
+        shape = list(x.shape)
+        shape.insert(axis := self.random.randint(0, len(shape)), self.random.choice([2, 9, *self.pick().shape]))
+        at = positions(tuple(shape))
+        return ops.flatten(self.graph, ops.view(self.graph, x, tuple(shape), at[:axis] + at[axis + 1 :]))
 
     def add_scan(self, x):
         if x.shape:

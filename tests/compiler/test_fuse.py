@@ -3,7 +3,7 @@ import pytest
 from plans import plan_of, temporaries
 
 from benchmarks.workloads import WORKLOADS
-from plait.ir.kernel import Recall, walk
+from plait.ir.kernel import Load, Recall, walk
 
 rng = np.random.default_rng(0)
 X, TABLE = rng.standard_normal(500), rng.standard_normal((50, 40))
@@ -54,3 +54,9 @@ def test_a_long_chain_is_cut_into_kernels():
         return x
 
     assert 1 < len(plan_of(iterate, X, exact=False).kernels) < 6
+
+
+@pytest.mark.parametrize("function", [lambda x: np.repeat(x[x > 0][:1], 2), lambda x: np.repeat(x[x > 0], 3)[:2] + 1])
+def test_an_array_that_may_be_empty_is_not_read_ahead_of_the_loop(function):
+    kernels = plan_of(function, -abs(X)).kernels
+    assert [x for kernel in kernels for x in kernel.body if isinstance(x, Load)] == []

@@ -3,7 +3,7 @@ from plans import plan_of, temporaries
 
 from plait.compiler.memory import peak_bytes
 from plait.ir.interpreter import bind
-from plait.ir.plan import can_fail, writes
+from plait.ir.plan import Allocate, can_fail
 
 X, GRID = np.arange(500.0), np.arange(2000.0).reshape(50, 40) % 7
 
@@ -47,6 +47,19 @@ def test_every_check_comes_before_the_first_write_to_an_argument():
         x += table[ids]
 
     plan = plan_of(bump, X, X.copy(), np.arange(500))
-    arguments = [plan.buffers[parameter] for parameter in plan.graph.parameters]
-    writing = [any(plan.buffers[node] in arguments for node in writes(step)) for step in plan.steps]
+    writing = list(map(plan.writes_argument, plan.steps))
     assert any(map(can_fail, plan.steps)) and not any(map(can_fail, plan.steps[writing.index(True) :]))
+
+
+def test_memory_cannot_run_out_after_an_argument_is_written():
+    def bump_and_spread(x):
+        x += 1
+        y = x
+        for _ in range(4):
+            y = np.cumsum(y[::-1]) % 5
+        return x[:, None] * y
+
+    plan = plan_of(bump_and_spread, X)
+    writing = list(map(plan.writes_argument, plan.steps))
+    assert not any(isinstance(step, Allocate) for step in plan.steps[writing.index(True) :])
+    assert len(temporaries(plan)) == 2

@@ -5,7 +5,9 @@ This pass alone answers for safety. Where it cannot prove that a buffer may be o
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from plait.compiler.fuse import Group
@@ -47,7 +49,7 @@ def plan_memory(graph: Graph, steps: list[Step], refusals: dict[Node, str]) -> P
     planner = _Planner(graph, steps)
     steps = planner.steps_with_copies()
     buffers = planner.buffers()
-    return Plan(graph, _with_lifetimes(graph, steps, buffers), buffers, refusals)
+    return _allocating_first(Plan(graph, _with_lifetimes(graph, steps, buffers), buffers, refusals))
 
 
 def peak_bytes(plan: Plan, known: dict[Atom, Size]) -> int:
@@ -183,3 +185,23 @@ def _with_lifetimes(graph: Graph, steps: list[Step], buffers: dict[Node, Buffer]
         present.update(used[time])
         result += [Release(buffer) for buffer in used[time] if last_use[buffer] == time and buffer not in lasting]
     return [*result, *(Allocate(buffer) for buffer in outputs if buffer not in present)]
+
+
+def _allocating_first(plan: Plan) -> Plan:
+    """Memory must not run out once an argument is written. So later buffers are made sooner, and used in turn."""
+    start = next((time for time, step in enumerate(plan.steps) if plan.writes_argument(step)), len(plan.steps))
+    replacements: dict[Buffer, Buffer] = {}
+    idle: defaultdict[Hashable, list[Buffer]] = defaultdict(list)
+    later: list[Step] = []
+    for step in plan.steps[start:]:
+        if isinstance(step, Allocate):
+            spare = idle[step.buffer.kind]
+            replacements[step.buffer] = spare.pop() if spare else step.buffer
+        elif isinstance(step, Release) and step.buffer in replacements:
+            idle[step.buffer.kind].append(replacements[step.buffer])
+        else:
+            later.append(step)
+    made, unused = dict.fromkeys(replacements.values()), itertools.chain(*idle.values())
+    steps = [*plan.steps[:start], *map(Allocate, made), *later, *map(Release, unused)]
+    buffers = {node: replacements.get(buffer, buffer) for node, buffer in plan.buffers.items()}
+    return Plan(plan.graph, steps, buffers, plan.refusals)

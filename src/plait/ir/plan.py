@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -21,6 +23,11 @@ class Buffer:
     is_array: bool = True  # otherwise a scalar that needs no Python object
     axes: tuple[int, ...] = ()  # how a result is shown to the caller
     paired: bool = False  # whether its Python object is a complex array, which lacks the last axis
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for buffers that can stand in for each other."""
+        return tuple(vars(self).values())
 
     @property
     def shown(self) -> tuple[int, DType]:
@@ -109,10 +116,17 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         return [step.kernel for step in self.steps if isinstance(step, Launch)]
 
+    @functools.cached_property
+    def _arguments(self) -> set[Buffer]:
+        return {self.buffers[parameter] for parameter in self.graph.parameters}
+
+    def writes_argument(self, step: Step) -> bool:
+        """From the first such step on, a call must run to its end: it cannot be tried again."""
+        return any(self.buffers[node] in self._arguments for node in writes(step))
+
     def starts_empty(self, node: Node) -> bool:
         """Whether the buffer of `node` holds nothing of value before `node` is written."""
-        arguments = [self.buffers[parameter] for parameter in self.graph.parameters]
-        return base_of(node) is None and self.buffers[node] not in arguments
+        return base_of(node) is None and self.buffers[node] not in self._arguments
 
     def offset(self, element: Element) -> Size:
         """Where an element is in its buffer, or in its literal."""

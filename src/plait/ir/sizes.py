@@ -392,12 +392,21 @@ def divide(numerator: Size, denominator: Size) -> Size:
             by_index[key] = by_index.get(key, 0) + _normal({monomial: factor})
         whole = sum(_exact_quotient(group, denominator) or 0 for group in by_index.values())
     rest = numerator - whole * denominator
-    if rest == 0 or (nonnegative(rest) and nonnegative(denominator - 1 - rest)):
+    if rest == 0 or (nonnegative(rest) and nonnegative(denominator - 1 - rest) and not _clipped(rest, denominator)):
         return whole
     if isinstance(inner := as_atom(rest), Quotient):
         return whole + divide(inner.numerator, inner.denominator * denominator)
     common = math.gcd(*terms(rest).values(), *terms(denominator).values())
     return whole + Quotient(divide(rest, common), divide(denominator, common)).size
+
+
+def _clipped(index: Size, limit: Size) -> bool:
+    """Whether `index` may be below `limit` only by a `minimum`, as in `x[:1]`.
+
+    If its quotient became 0, that element would be read ahead of the loop, even from an empty array.
+    """
+    extents = [atom.extent for atom in atoms(index) if isinstance(atom, Varying)]
+    return any(isinstance(atom, Excess) for atom in set(atoms(*extents)) - set(atoms(limit)))
 
 
 def remainder(numerator: Size, denominator: Size) -> Size:

@@ -77,7 +77,7 @@ class _Launcher:
         self.objects: dict[Buffer, Value] = {}
         self.partials: dict[Node, Pointer] = {}
         self.calls = itertools.count()
-        self.started = False
+        self.started = self.committed = False
 
     def size(self, size: Size) -> Value:
         return evaluate(self.b, size, self.known.__getitem__)
@@ -232,9 +232,10 @@ class _Launcher:
 
     def _launch(self, kernel: Kernel) -> None:
         b, code = self.b, self.kernels[kernel]
-        if self.started:  # Ctrl-C need not wait for the whole plan
+        if self.started and not self.committed:  # Ctrl-C need not wait for the whole plan
             self.require(b.call("PyErr_CheckSignals", returns=INT32) == 0, otherwise=_RAISED)
         self.started = True
+        self.committed |= self.plan.writes_argument(Launch(kernel))
         for word, argument in enumerate(code.arguments):
             self.frame[word] = self._argument(argument)
         self._require_memory(b.call(code.name, self.frame, returns=BOOL))

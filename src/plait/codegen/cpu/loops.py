@@ -285,6 +285,9 @@ class LoopEmitter:
         assert lanes.mask is not None
         simple = lanes.width > 1 and body_cost(loop) <= HEAVY_BODY
         simple &= all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
+        # An index that all lanes share is read with no mask, so its table must not be empty.
+        loaded = (at for s in walk(loop.body) if isinstance(s, Load) for at in sizes.atoms(*s.element.at))
+        simple &= all(sizes.nonnegative(at.extent - 1) for at in loaded if isinstance(at, Loaded))
         # Skipping an empty vector pays only if there is much to skip, as the branch is often a guess.
         position = self.positions.get(run)
         proceed = lanes.mask.any()
