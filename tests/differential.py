@@ -2,11 +2,19 @@
 
 import copy
 import warnings
+from unittest import mock
 
 import numpy as np
 from contract_cases import assert_same
 
 import plait
+from plait.frontend import jit as jit_module
+
+
+def forced():
+    """A block in which the cost rule is off, as under PLAIT_FORCE=1."""
+    changed = jit_module.settings()._replace(force=True)
+    return mock.patch.object(jit_module, "settings", lambda: changed)
 
 
 def clone(value):

@@ -3,9 +3,9 @@
 import contract_cases
 import pytest
 from contract_cases import CASES, assert_same, observe
+from differential import forced
 
 import plait
-from plait.frontend import jit as jit_module
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -16,14 +16,12 @@ def test_case_agrees_with_numpy(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case_agrees_with_numpy_when_small_and_forced(name, monkeypatch):
-    forced = jit_module.settings()._replace(force=True)
-    monkeypatch.setattr(jit_module, "settings", lambda: forced)
     small = 4099
     monkeypatch.setattr(contract_cases, "N", small)
     monkeypatch.setattr(contract_cases.ints, "__defaults__", (small, *contract_cases.ints.__defaults__[1:]))
     monkeypatch.setattr(contract_cases.reals, "__defaults__", (small, *contract_cases.reals.__defaults__[1:]))
-    function, builders, exact = CASES[name]
-    assert_same(observe(plait.jit(function), builders), observe(function, builders), exact)
+    with forced():
+        test_case_agrees_with_numpy(name)
 
 
 def test_four_cases_in_five_run_a_kernel():

@@ -5,6 +5,7 @@ import types
 
 import numpy as np
 import pytest
+from differential import agrees_on, forced
 
 import plait
 
@@ -102,6 +103,33 @@ def test_a_foreign_iterator_sees_earlier_writes():
     assert f(x) == [15, 21] and x[0] == -1
 
 
+def test_a_finalizer_runs_between_the_same_writes():
+    def marks(x):
+        try:
+            yield
+        finally:
+            x[0] = -1
+
+    class Doubler:
+        def __init__(self, x):
+            self.x = x
+
+        def __del__(self):
+            self.x *= 2
+
+    def f(x):
+        for _ in marks(x):
+            x += 1
+            break
+        held = [Doubler(x)]
+        x += 1
+        held.pop()
+        x += 1
+
+    with forced():
+        agrees_on(f, [(X,)], strict=False)
+
+
 def failing_line(function, *args):
     with pytest.raises(ValueError) as caught:
         function(*args)
@@ -140,8 +168,9 @@ def test_a_failure_at_run_time_wins_over_all_that_follows():
 
 def test_a_failure_at_run_time_wins_over_a_later_python_error():
     jitted = strict(lambda x: (x[x > 99].max(), {}["missing"]))
-    with pytest.raises(ValueError, match="zero-size"):
+    with pytest.raises(ValueError, match="zero-size") as caught:
         jitted(X)
+    assert caught.value.__context__ is None
 
 
 def test_a_failure_is_not_caught_by_a_handler_entered_later():

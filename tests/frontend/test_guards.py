@@ -1,5 +1,6 @@
 """Whatever a trace read from outside may change before the next call."""
 
+import functools
 import types
 
 import numpy as np
@@ -10,8 +11,9 @@ import plait
 X = np.arange(6.0)
 
 PROGRAM = """
-import numpy as np
+import abc, numpy as np
 GAIN, WEIGHTS, TABLE, ITEMS, NAME, SHAPE = 2, np.ones(6), {"a": 1.0}, [1, 2], "a", (2, 3)
+class Kind(abc.ABC): pass
 class Model:
     bias = 1.0
     def __init__(self): self.weights, self.on = np.ones(6), True
@@ -25,6 +27,7 @@ def helper(x, by=1, *, times=2): return (x + by) * times
 MODEL, ADD, OTHER = Model(), make(1), Model()
 def f(x):
     y = ADD(helper(MODEL.apply(x))) * GAIN + WEIGHTS * TABLE[NAME] + abs(MODEL.half) + TABLE.get("b", 0)
+    y = y + bool(MODEL) + isinstance(MODEL, Kind)
     for item in ITEMS:
         y = y + item
     return y.reshape(SHAPE) + (MODEL is OTHER) + getattr(MODEL, "extra", 0) + sum(TABLE.values())
@@ -59,6 +62,11 @@ CHANGES = [
     "helper.__code__ = (lambda x, by, *, times: x).__code__",
     "helper.__defaults__ = (6,)",
     "helper.__kwdefaults__['times'] = 7",
+    "Model.weights = property(lambda self: 9)",
+    "Model.__getattr__ = lambda self, name: 3",
+    "Model.__getattribute__ = lambda self, name: {'on': 1, 'apply': abs, '__class__': Model}.get(name, 2)",
+    "Model.__bool__ = lambda self: False",
+    "Kind.register(Model)",
     "abs = lambda value: 100",
 ]
 
@@ -74,6 +82,22 @@ def test_a_change_is_seen(change):
     after = scope["f"](X)
     assert not np.array_equal(after, before)
     np.testing.assert_array_equal(jitted(X), after, strict=True)
+
+
+def test_a_replay_runs_no_foreign_code():
+    class Lazy:
+        @functools.cached_property
+        def total(self):
+            return x.sum()
+
+    @plait.jit
+    def f(lazy):
+        x[:] += 1
+        return x * lazy.total
+
+    x, known = X.copy(), Lazy()
+    assert known.total == 15 and f(known)[0] == 15
+    assert f(Lazy())[0] == 2 * 27
 
 
 def test_a_deleted_global_raises():

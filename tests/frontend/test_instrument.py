@@ -16,12 +16,16 @@ import typing
 
 import numpy as np
 import pytest
-from differential import agrees, agrees_on
+from contract_cases import assert_same
+from differential import agrees, agrees_on, outcome
 
 import plait
 from plait.frontend import functions
 from plait.frontend.instrument import instrument
+from plait.frontend.run import run
+from plait.tracing import cost
 from plait.tracing.context import Declined
+from plait.tracing.trace import Trace
 
 REPLAYED, RETRACED = [], []
 SCALE = {"a": 2.0, "b": [1, 2]}
@@ -196,6 +200,86 @@ def validation(x, k):
         return max(k, 2) / x + math.sqrt(math.prod(x.shape)) + min(x.shape) + round(k / 3) + np.pi
 
 
+@replayed
+def matching(x, k):
+    def describe(value):
+        match value:
+            case [first, *rest] if rest:
+                return first * len(rest)
+            case {"a": gain, **others}:
+                return x * gain + len(others)
+            case Closed(data, gain=2.0) | Pair(data, 3):
+                return data + 1
+            case np.ndarray(shape=(n,)):
+                return x * n
+            case int(n) | float(n):
+                return x + n
+            case "skip" | None:
+                return x
+
+    return [describe(value) for value in ([x + 1, k], SCALE, Closed(x * 2), Pair(x), x - 1, k, None, [1], "other")]
+
+
+@replayed
+def delegation(x, k):
+    def inner(y):
+        sent = yield y + 1
+        return sent * 2
+
+    def outer():
+        yield from (x * i for i in range(2))
+        yield from [x, x - k]
+        yield (yield from inner(x))
+
+    stream = outer()
+    return [next(stream) for _ in range(5)], stream.send(x * 3)
+
+
+class Vector:
+    def __init__(self, data):
+        self.data = data
+
+    def __add__(self, other):
+        return Vector(self.data + other.data) if isinstance(other, Vector) else NotImplemented
+
+    def __rmul__(self, gain):
+        return Vector(self.data * gain)
+
+    def __neg__(self):
+        return Vector(-self.data)
+
+    def __getitem__(self, key):
+        return self.data[key]
+
+
+class Offset:
+    def __radd__(self, vector):
+        return vector.data + 1
+
+
+@replayed
+def overloading(x, k):
+    total = Vector(x)
+    total += k * -Vector(x + 1)
+    return total[1:], total + Offset(), dataclasses.replace(Closed(x), gain=k).scaled
+
+
+@retraced
+def an_operator_that_nobody_supports(x, k):
+    try:
+        return Vector(x) + k
+    except TypeError:
+        return x + k
+
+
+@retraced
+def iterators_that_are_handed_out(x, k):
+    items = [x + 1, x + 2, k]
+    made = [iter(items), iter(x * 2), zip(items, "abc", strict=True), enumerate(items, 5), reversed(items)]
+    made += [map(np.negative, items), iter({"a": x, "b": x + 1}.items()), iter(range(4))]
+    return [(type(it).__name__, next(it), list(collections.deque(it))) for it in made]
+
+
 @retraced
 def formatting(x, k):
     return f"{k:03d} {x.shape!r} {x[0]:.{k}f}", "%s" % (k,), str(x * 2), "{}".format(len(x))  # noqa: UP031, UP032
@@ -237,15 +321,18 @@ def managers(x, k):
 
 @retraced
 def statements_that_are_not_instrumented(x, k):
-    def matching(y):
-        match y:
-            case [first, *_]:
-                return first
+    def defining(y):
+        class Holder:
+            value = y + 1
 
-    def delegating():
-        yield from (x + 1, x + 2)
+        return Holder.value
 
-    return matching([x * 2]), list(delegating()), (lambda y: locals())(x * k)
+    def resizing():
+        y = x * 2
+        y.resize(9)
+        return y
+
+    return defining(x * 2), resizing(), (lambda y: locals())(x * k)
 
 
 ARGUMENTS = np.arange(1.0, 7.0), 3
@@ -266,6 +353,54 @@ def test_python_on_changing_arguments(function):
 def test_python_that_retraces(function):
     agrees_on(function, [ARGUMENTS])
     assert plait.explain(plait.jit(function, strict=True), *ARGUMENTS).level == "retrace"
+
+
+def loops(x, k):
+    """Loops in every place, with every kind of stand-in alive across them."""
+    total, parts, method = x * 1, {}, x.sum
+    with np.errstate(divide="ignore"), Swallow():
+        for i, (row, name) in enumerate(zip((x + j for j in range(3)), "abc", strict=True)):
+            try:
+                for value in reversed([k, len(x), row]):
+                    parts[name] = [(lambda n=n: total * n)() for n in range(2) for _ in (value, x)]
+                    total = total + value
+                raise KeyError(i)
+            except KeyError:
+                while i:
+                    x, i = x + 1, i - 1
+            finally:
+                for item in parts.values():
+                    total -= item[-1]
+    return total, parts, method(), np.geterr()
+
+
+@pytest.mark.parametrize("function", [loops, *REPLAYED, *RETRACED])
+@pytest.mark.parametrize("with_effect", [False, True])
+def test_tracing_may_stop_at_any_point(function, with_effect, monkeypatch):
+    """Before an effect, the call starts again. After one, each frame carries on from where it is."""
+
+    def caller(x, k):
+        if with_effect:
+            id(x)
+        return function(x, k)
+
+    for limit in range(0, 600, 7):
+        monkeypatch.setattr(cost.Ledger, "exhausted", lambda self, replayable, n=limit: self.spent > n * cost.HOOK * 4)
+        assert_same(outcome(plait.jit(caller), ARGUMENTS), outcome(function, ARGUMENTS))
+    assert np.geterr()["divide"] == "warn"
+
+
+def test_a_loop_leaves_its_hooks_once_tracing_has_stopped():
+    def total(x, log):
+        log.append("started")
+        result = 0.0
+        for i in range(len(x)):
+            result += x[i]
+        return result
+
+    trace = Trace(forced=False, extents_seen={})
+    assert run(trace, total, (np.ones(50_000), []), {}) == 50_000
+    assert trace.ledger.spent < 2 * cost.PATIENCE_FOR_RETRACE
 
 
 def all_code(code):

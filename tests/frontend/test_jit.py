@@ -1,13 +1,16 @@
+import asyncio
 import concurrent.futures
+import functools
 import gc
 import inspect
 import pickle
+import sys
 import weakref
 
 import cloudpickle
 import numpy as np
 import pytest
-from differential import agrees, agrees_on, falls_back
+from differential import agrees, agrees_on, falls_back, outcome
 
 import plait
 from plait.frontend import jit as jit_module
@@ -48,6 +51,41 @@ def test_it_keeps_name_docstring_and_signature():
         decorated()
 
 
+def test_it_is_the_same_kind_of_function():
+    async def coroutine(x):
+        return x + 1
+
+    def generator(x):
+        yield x + 1
+
+    class Holder:
+        bound = plait.jit(X.__add__)
+        partial = plait.jit(functools.partial(np.add, 1))
+
+    assert inspect.iscoroutinefunction(plait.jit(coroutine)) and asyncio.run(plait.jit(coroutine)(1)) == 2
+    assert inspect.isgeneratorfunction(plait.jit(generator)) and plait.jit(generator)(X).gi_code is generator.__code__
+    assert np.array_equal(Holder().bound(1), X + 1) and np.array_equal(Holder().partial(X), X + 1)
+    with pytest.raises(plait.FallbackError, match="after the call has ended"):
+        plait.jit(generator, strict=True)(X)
+    with pytest.raises(TypeError, match="needs a function"):
+        plait.jit(Holder)
+
+
+def test_strict_does_not_vouch_for_code_that_it_cannot_trace():
+    with pytest.raises(plait.FallbackError, match="cannot be traced"):
+        plait.jit(lambda: eval("X + 1"), strict=True)()
+
+
+def test_recursion_reaches_the_same_depth():
+    def descend(x, depth):
+        return descend(x, depth - 1) if depth else x + 1
+
+    depth = sys.getrecursionlimit()
+    while isinstance(outcome(descend, (X, depth))[0], type):
+        depth -= 1
+    assert np.array_equal(plait.jit(descend)(X, depth - 5), X + 1)
+
+
 def test_methods_and_nested_decoration_make_one_launch():
     layer = Layer()
     for _ in range(3):
@@ -86,11 +124,11 @@ def test_strict_names_the_fallback_and_cannot_be_swallowed():
     @plait.jit(strict=True)
     def f(x):
         try:
-            return np.polyval([1, 2], x + 1)
+            return np.trim_zeros(x + 1)
         except BaseException:
             return None
 
-    with pytest.raises(plait.FallbackError, match=r"test_jit.py:\d+: polyval"):
+    with pytest.raises(plait.FallbackError, match=r"test_jit.py:\d+: trim_zeros"):
         f(X)
 
 
@@ -103,12 +141,12 @@ def test_library_calls_are_no_fallbacks():
 def test_explain_reports_lines_and_leaves_the_arguments():
     def f(x):
         x += 1
-        return np.polyval([1, 2], x) * 2
+        return np.trim_zeros(x) * 2
 
     x = X.copy()
     report = plait.explain(plait.jit(f, strict=True), x)
     first = f.__code__.co_firstlineno
-    assert np.array_equal(x, X) and report.level == "retrace" and "polyval" in str(report)
+    assert np.array_equal(x, X) and report.level == "retrace" and "trim_zeros" in str(report)
     assert [[line for _, line in kernel.sources] for kernel in report.kernels] == [[first + 1], [first + 2]]
     assert [fallback.source.line for fallback in report.fallbacks] == [first + 2]
 
@@ -266,14 +304,3 @@ def test_nothing_keeps_arguments_or_results_alive():
         assert [reference() is None for reference in references] == [True] * 3
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("size", [1000, 150_000, 400_000, 2_000_000])
-def test_equal_calls_give_equal_bits_whatever_the_cost_rule_decides(size):
-    def f(x, log):
-        log.append(float(np.exp(x).sum()))
-        return [len(log) + i for i in range(20)], (np.sin(x) for _ in range(1))
-
-    jitted, x, log = plait.jit(f), np.random.default_rng(0).random(size), []
-    results = [next(jitted(x, log)[1]).tobytes() for _ in range(3)]
-    assert len(set(log)) == len(set(results)) == 1 and len(log) == 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
-from types import MethodType
+from types import FunctionType, GeneratorType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +34,12 @@ handles = Table()
 handles_instances = Table()
 # By the type of what is subscripted. These get `operator.getitem` or `operator.setitem`, and its arguments.
 subscripts = Table()
+# By operator: the last resort, which calls the special method of a Python class.
+overloads = Table()
 
 _LIBRARY_MODULES = ("numpy.random", "numpy.linalg", "numpy.fft")
 _LIBRARY_FUNCTIONS = {id(f) for f in (np.dot, np.matmul, np.vdot, np.inner, operator.matmul)}
+_MODULES_WITHOUT_ARRAY_WORK = {"logging", "warnings", "collections", "queue"}
 _ACT_ON_FIRST = {id(f) for f in (operator.getitem, operator.setitem, operator.delitem, operator.iadd)}
 _DO_NO_ARRAY_WORK = {id(f) for f in (print, format, repr, str, id, len, getattr, setattr, hasattr, isinstance, next)}
 
@@ -53,7 +56,7 @@ def resolve(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cal
         function, args = function.__func__, (function.__self__, *args)
     args = tuple(map(plain.unsettled, args))
     reason = ""
-    for way in () if trace.eager else _ways(function, args, kwargs):
+    for way in () if trace.eager else (*_ways(function, args, kwargs), _overload):
         try:
             result = way(function, args, kwargs)
         except Declined as refusal:
@@ -93,6 +96,12 @@ def _handle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return handler(*args, **kwargs)
 
 
+def _overload(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (handler := overloads.get(function)) is None or kwargs:
+        raise Declined
+    return handler(*args)
+
+
 def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return dispatch.record(current(), function, args, kwargs)
 
@@ -124,6 +133,10 @@ def _foreign(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
     function, args, kwargs = reveal(function), tuple(map(reveal, args)), {k: reveal(v) for k, v in kwargs.items()}
     if not trace.eager:
         _account(trace, function, args, kwargs, reason)
+        for generator in (x for x in args if type(x) is GeneratorType):
+            trace.heap.outlast(generator)
+        if is_a(function, type) and type(trace.heap.in_class(function, "__del__")) is FunctionType:
+            return Call({}, (), lambda: trace.heap.outlast(function(*args, **kwargs)))
     if type(function) is Method:
         return Call(kwargs, args[1:], getattr(args[0], function.name))
     return Call(kwargs, args, operator.attrgetter(function.name) if type(function) is Attribute else function)
@@ -138,8 +151,15 @@ def _account(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
         operands = () if type(args[0]) in (tuple, list) else args[:1]
     if module.startswith(_LIBRARY_MODULES) or id(function) in _LIBRARY_FUNCTIONS or _is_method(function, "dot"):
         trace.library_calls.append(name_of(function))
-    elif not _only_passes_arrays_on(function) and (module.startswith("numpy") or _holds_arrays(operands)):
+    elif _only_passes_arrays_on(function) or module.partition(".")[0] in _MODULES_WITHOUT_ARRAY_WORK:
+        return
+    elif module.startswith("numpy") or _holds_arrays(operands) or (reason and _may_use_numpy(function)):
         trace.fall_back(name_of(function), reason or "it does not compile")
+
+
+def _may_use_numpy(function: Any) -> bool:
+    """For a function that cannot be instrumented, whose work nobody sees."""
+    return type(function) is FunctionType and any(value is np for value in function.__globals__.values())
 
 
 def _only_passes_arrays_on(function: Any) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 from plait.frontend.calls import handles, invoke, subscripts
 from plait.frontend.iteration import DictView, consumed
 from plait.frontend.plain import COMPARISONS, contents, frozen, snapshot
-from plait.tracing.context import current, require
-from plait.tracing.heap import is_tuple
+from plait.tracing.context import current, kind_of, require
+from plait.tracing.heap import ABSENT, is_tuple
 from plait.tracing.scalar import is_number
 
 
@@ -37,7 +37,7 @@ def _len(container: Any, /) -> Any:
 
 @handles(operator.truth, bool)
 def _truth(value: Any = False, /) -> bool:
-    if any(hasattr(type(value), name) for name in ("__bool__", "__len__")) or type(value) is DictView:
+    if any(current().heap.in_class(kind_of(value), name) is not ABSENT for name in ("__bool__", "__len__")):
         return value is not None and bool(_len(value))
     return True
 
@@ -60,9 +60,16 @@ def _setitem(container: Any, key: Any, value: Any, /) -> None:
     if handler := subscripts.get(type(container)):
         handler(operator.setitem, container, key, value)
         return
-    require(_is_local(container, list, dict) and type(key) is not slice)
-    key = _key(key)
-    container[key] = value
+    require(type(container) in (list, dict) and type(key) is not slice)
+    heap, key = current().heap, _key(key)
+    if heap.is_local(container):
+        container[key] = value
+        return
+    if type(container) is dict:
+        require(heap.ask(operator.contains, container, key))
+    else:
+        require(type(key) is int and -len(container) <= key < len(container))
+    heap.stores.defer(operator.setitem, heap.source_of(container), heap.position(container, key), value)
 
 
 @handles(operator.delitem)
@@ -84,14 +91,14 @@ def _contains(container: Any, item: Any, /) -> Any:
 
 
 def _compare(comparison: Any, a: Any, b: Any, /) -> Any:
-    if comparison in (operator.eq, operator.ne) and all(_compares_by_identity(type(x)) for x in (a, b)):
+    if comparison in (operator.eq, operator.ne) and all(_compares_by_identity(kind_of(x)) for x in (a, b)):
         return invoke(operator.is_, a, b) == (comparison is operator.eq)
     require(type(a) in (tuple, list) and type(b) in (tuple, list))
     return comparison(snapshot(a), snapshot(b))
 
 
 def _compares_by_identity(kind: Any) -> bool:
-    return kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__ and kind is not DictView
+    return all(current().heap.in_class(kind, name) is vars(object)[name] for name in ("__eq__", "__ne__"))
 
 
 for _comparison in COMPARISONS:

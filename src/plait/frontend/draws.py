@@ -19,7 +19,7 @@ from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import unsettled
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, current, kind_of, require
+from plait.tracing.context import Declined, current, is_interruption, kind_of, require
 from plait.tracing.journal import leaves
 from plait.tracing.layout import c_order
 from plait.tracing.program import Known, UndoLog, slots, undo
@@ -112,7 +112,9 @@ def _run(function: Callable[..., Any], generator: Any, args: list[Any], kwargs: 
     log: UndoLog = {}
     try:
         drawn = _draw(log, function, generator, *map(_value, args), **{k: _value(v) for k, v in kwargs.items()})
-    except Exception:
+    except Exception as error:
+        if is_interruption(error):
+            raise
         undo(log)
         raise Declined from None
     if generator not in trace.undo_log:

@@ -20,6 +20,8 @@ def is_traceable(function: Any) -> bool:
     if type(function) is not FunctionType:
         return False
     module = str(function.__globals__.get("__name__"))
+    if module == "dataclasses":  # `replace` is how a function returns a changed record
+        return function.__name__ in ("replace", "_replace", "_is_dataclass_instance")
     return module.partition(".")[0] not in _UNTRACED or module == "plait.ids"
 
 
@@ -31,7 +33,10 @@ def _call_function(function: FunctionType, args: tuple[Any, ...], kwargs: dict[s
 
 def call_instrumented(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace = current()
-    code, literals, catches = instrument(function.__code__)
+    code, literals, catches, hooks = instrument(function.__code__)
+    trace.ledger.enter(code, hooks)
+    trace.mind_the_cost()
+    require(not trace.eager)
     if catches:
         trace.catching[id(code)] = code
         if trace.segment.may_fail:  # its handlers must not see an earlier failure

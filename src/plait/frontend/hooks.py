@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 import sys
 from collections.abc import Callable
 from types import CellType
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontend import versions
 from plait.frontend.calls import Call, handles, invoke, resolve
 from plait.frontend.iteration import iterate
 from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
@@ -16,12 +19,14 @@ from plait.ir.graph import Source
 from plait.runtime.mirrors import mirrored
 from plait.tracing import cost
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, Deferred, StandIn, current, is_a, require
+from plait.tracing.context import Abandoned, Declined, Deferred, StandIn, current, is_a, kind_of, require
 from plait.tracing.heap import is_atom
+from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
-from plait.tracing.trace import Trace
 
 NULL = object()  # takes the place of CPython's NULL, which no tuple can hold
+_SEQUENCE = 1 << 5  # the flag of the types that `case [first, *rest]` matches
+_MATCHES_ITSELF = 1 << 22  # the flag of the types, such as `int`, for which `case int(n)` binds the subject
 PIECE = 256  # the graph of a loop is cut at the first iteration that ends beyond this many instructions
 
 
@@ -35,6 +40,10 @@ class Hook:
 
     def __getitem__(self, values: tuple[Any, ...]) -> Any:
         trace = current()
+        if trace.heap.mortals:
+            trace.heap.bury()
+        if trace.ledger.rounded_differently and self.function in _CALLS:
+            trace.mind_the_cost()
         trace.source = self.source
         trace.ledger.spent += cost.HOOK
         return self.function(*self.constants, *values)
@@ -62,53 +71,74 @@ def starred_call(*values: Any) -> Call:
     return resolve(function, tuple(iterate(args)), dict(mapping(*keywords)) if keywords else {})
 
 
+_CALLS = (operation, call, keyword_call, starred_call)
+
+
 def enter(*made: Any) -> None:
     """A function starts, with new cells and a new dict of keywords."""
-    trace = current()
     for value in made:
-        trace.heap.adopt(value)
-    _mind_the_cost(trace)
+        current().heap.adopt(value)
 
 
-def loop_edge() -> None:
+def loop_starts_over(can_leave: bool) -> bool:
+    """Whether the frame goes on in its plain copy, for which its variables are made real."""
     trace = current()
-    _mind_the_cost(trace)
+    trace.mind_the_cost()
+    if trace.eager and can_leave:
+        versions.change_variables(sys._getframe(2), trace.heap.reveal)
+        return True
     trace.was_split |= len(trace.graph.nodes) > PIECE or len(trace.launches) > 2
     if len(trace.graph.nodes) > PIECE:
         trace.get_values()
+    return False
 
 
-def _mind_the_cost(trace: Trace) -> None:
-    if not (trace.forced or trace.eager) and trace.ledger.exhausted(replayable=trace.program.recording):
-        trace.stop_recording("it makes too many steps on too little data")
-        trace.abandon_if_possible()
-        trace.effect("")
-        trace.eager = trace.gave_up = True
+def reveal(value: Any) -> Any:
+    return current().heap.reveal(value)
 
 
 # Variables
 
 
 def read_global(name: str, value: Any) -> Any:
-    trace, frame = current(), sys._getframe(2)
-    if not trace.program.recording:
+    trace = current()
+    if not (trace.program.recording or trace.heap.stores):
         return mirrored(value)
+    frame = sys._getframe(2)
     scope = frame.f_globals
     if name not in scope:
         trace.program.check("{} not in {}", name, scope)
         scope = frame.f_builtins
-    return trace.heap.admit(trace.program.let(value, "{}[{}]", scope, name))
+    return trace.heap.read_item(Known(scope), name)
+
+
+def write_global(name: str, value: Any) -> Any:
+    """What the frame stores. If the store can wait, that is the old value."""
+    trace, scope = current(), sys._getframe(2).f_globals
+    with contextlib.suppress(Declined):
+        require(name in scope)
+        trace.program.check("{} in {}", name, scope)
+        trace.heap.stores.defer(operator.setitem, Known(scope), name, value)
+        return scope[name]
+    return escape(f"it assigns the global {name}", value)
 
 
 def read_cell(value: Any, cell: CellType) -> Any:
     trace = current()
-    if not trace.program.recording or trace.heap.is_local(cell):
+    if trace.heap.is_local(cell) or not (trace.program.recording or trace.heap.stores):
         return mirrored(value)
-    return trace.heap.admit(trace.program.let(value, "{}.cell_contents", trace.heap.source_of(cell)))
+    return trace.heap.read_attribute(trace.heap.source_of(cell), "cell_contents")
 
 
 def write_cell(value: Any, cell: CellType) -> Any:
-    return value if current().heap.is_local(cell) else escape("it assigns a variable of an enclosing function", value)
+    heap = current().heap
+    if heap.is_local(cell):
+        return value
+    with contextlib.suppress(Declined, ValueError):  # the cell may be empty
+        old = cell.cell_contents
+        heap.stores.defer(setattr, heap.source_of(cell), "cell_contents", value)
+        return old
+    return escape("it assigns a variable of an enclosing function", value)
 
 
 def escape(reason: str, value: Any = None) -> Any:
@@ -186,11 +216,48 @@ def mapping(value: Any) -> Any:
     return escape("it unpacks a mapping", value)
 
 
+# `match`
+
+
+def match_sequence(subject: Any) -> bool:
+    return bool(kind_of(subject).__flags__ & _SEQUENCE)
+
+
+def match_keys(subject: Any, wanted: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    values = []
+    for name in wanted:
+        if (value := invoke(invoke(getattr, subject, "get"), name, NULL)) is NULL:
+            return None
+        values.append(value)
+    return tuple(values)
+
+
+def match_class(count: int, subject: Any, kind: Any, keywords: tuple[str, ...]) -> tuple[Any, ...] | None:
+    if not is_a(kind, type):
+        raise TypeError("called match pattern must be a class")
+    if not invoke(isinstance, subject, kind):
+        return None
+    current().heap.in_class(kind, "__match_args__")
+    names = invoke(getattr, kind, "__match_args__") if count and hasattr(kind, "__match_args__") else None
+    itself = (subject,) * (names is None and count == 1 and bool(kind.__flags__ & _MATCHES_ITSELF))
+    names = (names or ())[:count]
+    if len(itself) + len(names) < count or len({*names, *keywords}) < len(names) + len(keywords):
+        raise TypeError(f"{kind.__name__}() does not accept these sub-patterns")
+    values = list(itself)
+    for name in (*names, *keywords):
+        if (value := invoke(getattr, subject, name, NULL)) is NULL:
+            return None
+        values.append(value)
+    return tuple(values)
+
+
 # Exceptions and `with`
 
 
 def caught() -> None:
     trace = current()
+    if trace.abandoned:  # the call starts again, so none of its handlers may run
+        raise Abandoned
     trace.forgive_failed_fallback(cost.HOOK)
     trace.effect("it handles an exception")
 

@@ -4,22 +4,26 @@ An instruction that could run foreign code becomes a call of the function that m
 `operator.add(a, b)`, and `a.b` becomes `getattr(a, "b")`. A hook picks what is really called, and the call itself stays
 in the user's frame, so that tracebacks, warnings and `super()` see the user's line. A function with an instruction that
 is not listed here is not instrumented.
+
+A function with a loop is followed by a plain copy of its own bytecode. Once tracing has stopped, the head of a loop
+jumps there, so the rest of the call runs at Python's own speed.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import BinaryOp, Bytecode, Instr, Label
 from bytecode.instr import CellVar
 
 from plait.frontend import hooks, versions
-from plait.frontend.iteration import iterate
+from plait.frontend.iteration import delegate, iterate
 from plait.ir.graph import Source
 from plait.tracing.context import Declined, require
 
@@ -28,7 +32,8 @@ _HARMLESS = frozenset(
     LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST STORE_FAST STORE_FAST_LOAD_FAST DELETE_FAST
     STORE_FAST_STORE_FAST COPY_FREE_VARS BUILD_TUPLE BUILD_SLICE BUILD_STRING LIST_APPEND LIST_TO_TUPLE FOR_ITER END_FOR
     POP_ITER JUMP_FORWARD JUMP_BACKWARD_NO_INTERRUPT RETURN_VALUE RETURN_CONST RETURN_GENERATOR YIELD_VALUE POP_EXCEPT
-    RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE IMPORT_FROM""".split()  # noqa: SIM905
+    RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE IMPORT_FROM
+    MATCH_MAPPING SEND END_SEND CLEANUP_THROW""".split()  # noqa: SIM905
 )
 _READS_ITS_FRAME = frozenset({"eval", "exec", "_getframe", "currentframe", "breakpoint"})
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -55,6 +60,7 @@ class Instrumented(NamedTuple):
     code: CodeType
     literals: frozenset[Any]
     catches: bool  # whether it has an exception handler
+    hooks: int
 
 
 def instrument(code: CodeType) -> Instrumented:
@@ -81,6 +87,31 @@ def _numbers(constants: tuple[Any, ...]) -> Iterator[Any]:
             yield value
 
 
+def _resizes_in_place(ops: list[Instr]) -> bool:
+    loads = ((owner, op) for owner, op in itertools.pairwise(ops) if op.name in ("LOAD_ATTR", "LOAD_METHOD"))
+    return any(versions.attribute_operand(op)[1] == "resize" and owner.name != "LOAD_GLOBAL" for owner, op in loads)
+
+
+def _loop_heads(program: Bytecode) -> dict[int, bool]:
+    """The place of each loop's first instruction, and whether the stack holds nothing there but iterators and exits."""
+    backward = [op for op in program if isinstance(op, Instr) and "BACKWARD" in op.name and "INTERRUPT" not in op.name]
+    targets = {op.arg for op in backward}
+    heads: dict[int, bool] = {}
+    is_head, depth, comprehension = False, 0, None  # from 3.12, a comprehension runs in the middle of an expression
+    for at, op in enumerate(program):
+        is_head |= isinstance(op, Label) and op in targets
+        if isinstance(op, Instr):
+            if is_head and op.name != "END_SEND":
+                heads[at] = comprehension is None
+            is_head = False
+            depth += {"FOR_ITER": 1, "END_FOR": -1}.get(op.name, 0)
+            if op.name == "LOAD_FAST_AND_CLEAR" and comprehension is None:
+                comprehension = depth
+            elif op.name == "END_FOR" and depth == comprehension:
+                comprehension = None
+    return heads
+
+
 class _Rewriter:
     def __init__(self, code: CodeType) -> None:
         require(versions.SUPPORTED, "this version of Python is not supported")
@@ -90,26 +121,41 @@ class _Rewriter:
         self.program = Bytecode.from_code(code)
         self.source = Source(code.co_filename, code.co_firstlineno)
         self.keywords: tuple[str, ...] = ()
+        self.hooks = 0
         self.early_cells: list[Any] | None = []  # those made before the function starts; None once it has
         ops = [op for op in self.program if isinstance(op, Instr)]
         self.catches = any(op.name == "PUSH_EXC_INFO" for op in ops)
         self.literals = frozenset(_numbers(tuple(op.arg for op in ops if op.name in ("LOAD_CONST", "LOAD_SMALL_INT"))))
+        require(not _resizes_in_place(ops), "`ndarray.resize` counts the references to its array")
         # The collector could run such a handler at any time.
         require(not (self.catches and code.co_flags & inspect.CO_GENERATOR), "it is a generator with a handler")
 
     def run(self) -> Instrumented:
+        heads = _loop_heads(self.program)
+        twins = {at: Label() for at, can_leave in heads.items() if can_leave}
         rewritten: list[Any] = []
-        for op in self.program:
-            if isinstance(op, Instr):
-                self.source = Source(self.source.file, op.lineno or self.source.line)
-                rewritten += [Instr(new.name, new.arg, location=op.location) for new in self.translate(op)]
-            else:
+        for at, op in enumerate(self.program):
+            if not isinstance(op, Instr):
                 rewritten.append(op)
+                continue
+            self.source = Source(self.source.file, op.lineno or self.source.line)
+            for new in [*(self.loop_head(op, twins.get(at)) if at in heads else ()), *self.translate(op)]:
+                rewritten.append(Instr(new.name, new.arg, location=op.location) if isinstance(new, Instr) else new)
+        for at, op in enumerate(Bytecode.from_code(self.code) if twins else ()):
+            rewritten += [twins[at], op] if at in twins else [op]
         self.program[:] = rewritten
-        return Instrumented(self.program.to_code(), self.literals, self.catches)
+        return Instrumented(self.program.to_code(), self.literals, self.catches, self.hooks)
+
+    def loop_head(self, op: Instr, twin: Label | None) -> list[Any]:
+        if twin is None:
+            return self.notify(0, hooks.loop_starts_over, False)
+        stay, iterator = Label(), self.hook(1, hooks.reveal) if op.name == "FOR_ITER" else []
+        test = self.hook(0, hooks.loop_starts_over, True)
+        return [*test, versions.jump_unless(stay), *iterator, Instr("JUMP_FORWARD", twin), stay]
 
     def hook(self, count: int, function: Callable[..., Any], *constants: Any) -> list[Instr]:
         """Replaces `count` values on the stack with `function(*constants, *values)`."""
+        self.hooks += 1
         hook: Any = hooks.Hook(function, constants, self.source)
         return [Instr("BUILD_TUPLE", count), Instr("LOAD_CONST", hook), Instr("SWAP", 2), versions.subscript()]
 
@@ -166,7 +212,7 @@ class _Rewriter:
             case "DELETE_ATTR":
                 return [Instr("LOAD_CONST", arg), *self.store(delattr, with_value=False)]
             case "STORE_GLOBAL":
-                return [*self.hook(1, hooks.escape, f"it assigns the global {arg}"), op]
+                return [*self.hook(1, hooks.write_global, arg), op]
             case "DELETE_GLOBAL" | "DELETE_DEREF":
                 return [*self.notify(0, hooks.escape, "it deletes a shared variable"), op]
             case "LOAD_DEREF":
@@ -256,6 +302,16 @@ class _Rewriter:
                 return [*self.hook(1, hooks.mapping), op]
             case "GET_ITER" | "LIST_EXTEND" | "UNPACK_SEQUENCE":
                 return [*self.hook(1, iterate), op]
+            case "GET_YIELD_FROM_ITER":
+                return [*self.hook(1, delegate), op]
+            case "GET_LEN":
+                return [Instr("COPY", 1), *self.call(len, 1)]
+            case "MATCH_SEQUENCE":
+                return [Instr("COPY", 1), *self.hook(1, hooks.match_sequence)]
+            case "MATCH_KEYS":
+                return [Instr("COPY", 2), Instr("COPY", 2), *self.hook(2, hooks.match_keys)]
+            case "MATCH_CLASS":
+                return self.hook(3, hooks.match_class, arg)
             case "UNPACK_EX":  # the starred target gets a new list
                 return [*self.hook(1, iterate), op, Instr("COPY", (arg & 0xFF) + 1), *self.notify(1, hooks.adopt)]
             case "INTRINSIC_LIST_TO_TUPLE" | "INTRINSIC_STOPITERATION_ERROR":
@@ -263,11 +319,10 @@ class _Rewriter:
         return None
 
     def control(self, op: Instr, name: str, arg: Any) -> list[Instr] | None:
-        edge = self.notify(0, hooks.loop_edge) if "BACKWARD" in name else []
         if name == "JUMP_BACKWARD" or (name.startswith("POP_JUMP") and name.endswith("NONE")):
-            return [*edge, op]
+            return [op]
         if name.startswith("POP_JUMP"):
-            return [*(self.call(operator.truth, 1) if versions.JUMPS_TEST_TRUTH else []), *edge, op]
+            return [*(self.call(operator.truth, 1) if versions.JUMPS_TEST_TRUTH else []), op]
         match name:
             case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
                 jump = Instr(f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import types
@@ -14,39 +15,66 @@ import numpy as np
 from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, StandIn, current, require
-from plait.tracing.heap import LONGEST_GUARDED, drive, is_tuple
+from plait.tracing.context import Declined, StandIn, current, is_a, require
+from plait.tracing.heap import LONGEST_GUARDED, is_tuple
 from plait.tracing.scalar import is_number
 
 
 class Cursor(StandIn):
-    """Stands for the iterator `maker(*sources)`, and yields what `steps` does."""
+    """Stands for an iterator of type `kind`, and yields what `steps` does. `rest(n)` is the real one after n items."""
 
-    def __init__(self, steps: Iterator[Any], maker: Callable[..., Any], *sources: Any) -> None:
-        self._steps, self._maker, self._sources = steps, maker, sources
-        self._started = False
+    def __init__(self, steps: Iterator[Any], kind: type, rest: Callable[[int], Any]) -> None:
+        self._steps, self._kind, self._rest = steps, kind, rest
+        self._taken = 0
         self._real: Any = None
 
     def __iter__(self) -> Cursor:
         return self
 
     def __next__(self) -> Any:
-        self._started = True
-        return next(self._steps) if self._real is None else invoke(next, self._real)
+        if current().eager:  # the frame that asks may have left its instrumented copy
+            return next(self.reveal())
+        if self._real is not None:
+            return invoke(next, self._real)
+        self._taken += 1
+        return next(self._steps)
 
     @property
     def kind(self) -> type:
-        return self._maker if isinstance(self._maker, type) else types.GeneratorType
-
-    def taken_over_by(self, real: Any) -> Cursor:
-        self._real = real
-        return self
+        return self._kind
 
     def reveal(self) -> Any:
         if self._real is None:
-            trace = current()
-            self._real = drive(trace, self._steps) if self._started else self._maker(*trace.heap.reveal(self._sources))
+            self._real = self._rest(self._taken)
         return self._real
+
+
+class _Foreign(Cursor):
+    """A real iterator, each step of which is an effect."""
+
+    def __init__(self, real: Any) -> None:
+        super().__init__(real, type(real), _revealed)
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        """`yield from` looks for these. Dropping a generator closes it."""
+        if name not in ("send", "throw"):
+            raise AttributeError(name)
+        return functools.partial(invoke, getattr(self._real, name))
+
+
+def _revealed(value: Any) -> Any:
+    return current().heap.reveal(value)
+
+
+def _advanced(iterator: Iterator[Any], count: int) -> Iterator[Any]:
+    next(itertools.islice(iterator, count, count), None)
+    return iterator
+
+
+def _cursor_over(container: Any, steps: Iterator[Any], like: Any = None) -> Cursor:
+    kind = type(iter(container if like is None else like))
+    return Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken))
 
 
 class DictView(StandIn):
@@ -63,29 +91,39 @@ class DictView(StandIn):
 
 def iterate(value: Any) -> Any:
     """An iterable that yields what `value` would."""
+    if current().eager:
+        return _revealed(value)
     try:
-        return _known_iterator(value)
+        steps = _known_iterator(value)
     except Declined:
         pass
-    return Cursor(iter(()), iter).taken_over_by(invoke(iter, value))
+    else:
+        return steps if is_a(steps, Cursor) else Cursor(steps, type(steps), lambda _: _revealed(steps))
+    return _Foreign(invoke(iter, value))
+
+
+def delegate(value: Any) -> Any:
+    """What `yield from` passes its caller's requests on to."""
+    return value if type(value) is types.GeneratorType and current().heap.is_local(value) else iterate(value)
 
 
 def _known_iterator(value: Any) -> Iterator[Any]:
     """Declines if iterating could run foreign code."""
     value, heap = unsettled(value), current().heap
     kind = type(value)
-    if kind is Cursor or (kind is types.GeneratorType and heap.is_local(value)):
+    if is_a(value, Cursor) or (kind is types.GeneratorType and heap.is_local(value)):
         return value  # type: ignore[no-any-return]
     if kind in (range, str, bytes, frozenset) or is_tuple(value):
-        return Cursor(iter(value), iter, value)
+        return _cursor_over(value, iter(value))
     if kind is list:
-        return Cursor(_list_items(value), iter, value)
+        return _cursor_over(value, _list_items(value))
     if kind in (dict, set):
-        return Cursor(_keys(value), iter, value)
+        return _cursor_over(value, _keys(value))
     if kind is DictView:
-        return Cursor(_dict_items(value, _keys(value.mapping)), iter, value)
-    require(kind in (LazyArray, np.ndarray) and value.ndim and not current().eager)
-    return Cursor((invoke(operator.getitem, value, at) for at in range(frozen(invoke(len, value)))), iter, value)
+        return _cursor_over(value, _dict_items(value, _keys(value.mapping)), like=getattr({}, value.name)())
+    require(kind in (LazyArray, np.ndarray) and value.ndim)
+    rows = (invoke(operator.getitem, value, at) for at in range(frozen(invoke(len, value))))
+    return _cursor_over(value, rows, like=np.empty(0))
 
 
 def _list_items(items: list[Any]) -> Iterator[Any]:
@@ -131,7 +169,7 @@ def _iter(value: Any, /, *sentinel: Any) -> Any:
 
 @handles(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    require(type(iterator) is Cursor or current().heap.is_local(iterator))
+    require(is_a(iterator, Cursor) or current().heap.is_local(iterator))
     return next(iterator, *default)
 
 
@@ -147,28 +185,34 @@ for _name in ("send", "close"):
 @handles(zip)
 def _zip(*iterables: Any, strict: Any = False) -> Cursor:
     strict = frozen(strict)
-    sources = [iterate(x) for x in iterables]
-    return Cursor(zip(*sources, strict=strict), functools.partial(zip, strict=True) if strict else zip, *sources)
+    sources = tuple(map(iterate, iterables))
+    return Cursor(zip(*sources, strict=strict), zip, lambda _: zip(*_revealed(sources), strict=strict))
 
 
 @handles(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Cursor:
     start = frozen(start)
     source = iterate(iterable)
-    return Cursor(enumerate(source, start), enumerate, source, start)
+    return Cursor(enumerate(source, start), enumerate, lambda taken: enumerate(_revealed(source), start + taken))
 
 
 @handles(map)
 def _map(function: Any, /, *iterables: Any) -> Cursor:
-    sources = [iterate(x) for x in iterables]
-    return Cursor(map(functools.partial(invoke, function), *sources), map, function, *sources)
+    sources = tuple(map(iterate, iterables))
+    steps = map(functools.partial(invoke, function), *sources)
+    return Cursor(steps, map, lambda _: map(_revealed(function), *_revealed(sources)))
 
 
 @handles(reversed)
 def _reversed(sequence: Any, /) -> Cursor:
     require(type(sequence) in (tuple, list, range, str))
-    places = reversed(range(invoke(len, sequence)))
-    return Cursor((invoke(operator.getitem, sequence, at) for at in places), reversed, sequence)
+    length = invoke(len, sequence)
+    places = itertools.takewhile(lambda at: at < invoke(len, sequence), reversed(range(length)))
+
+    def rest(taken: int) -> Iterator[Any]:
+        return _advanced(reversed(_revealed(sequence)), max(taken + len(sequence) - length, 0))
+
+    return Cursor((invoke(operator.getitem, sequence, at) for at in places), type(reversed(sequence)), rest)
 
 
 @handles(tuple)

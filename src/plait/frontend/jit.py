@@ -35,6 +35,11 @@ class FallbackError(RuntimeError):
     """Under `strict=True`, some array work ran in NumPy. The call has run to its end."""
 
 
+def _fallback_error(trace: Trace) -> FallbackError:
+    reasons = [*map(str, trace.fallbacks)] or [repr(trace.compile_error)]
+    return FallbackError("\n".join(["this array work does not compile:", *reasons]))
+
+
 class Stats(NamedTuple):
     traces: int
     compiles: int
@@ -81,6 +86,12 @@ def _scale(value: Any) -> Hashable:
     return (value >> 16).bit_length() if kind is int else id(kind)
 
 
+def _of_the_function(name: str) -> property:
+    return property(
+        lambda self: getattr(self.__wrapped__, name), lambda self, new: setattr(self.__wrapped__, name, new)
+    )
+
+
 class Jitted(Generic[P, R]):
     """A function that `jit` has decorated."""
 
@@ -90,6 +101,8 @@ class Jitted(Generic[P, R]):
         *("_plain", "_replay", "_replays", "_twins", "_variants", "deterministic", "device", "strict"),
     )
     __wrapped__: Callable[P, R]
+    # With these, `inspect` sees a generator or coroutine function for what it is.
+    __code__, __defaults__, __kwdefaults__ = map(_of_the_function, ("__code__", "__defaults__", "__kwdefaults__"))
 
     def __init__(
         self, function: Callable[P, R], strict: bool, device: str | None = None, deterministic: bool = False
@@ -113,7 +126,9 @@ class Jitted(Generic[P, R]):
         return result
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        function = self.__wrapped__
+        binds = hasattr(type(function), "__get__") and not isinstance(function, types.MethodType | functools.partial)
+        return types.MethodType(self, instance) if binds and instance is not None else self
 
     def __reduce__(self) -> Any:
         """By name if that finds this very object, as for a function; otherwise as a new decoration."""
@@ -169,6 +184,8 @@ class Jitted(Generic[P, R]):
         try:
             result = run(trace, self.__wrapped__, args, kwargs)
         except Exception:
+            if self.strict and trace.compile_error:
+                raise _fallback_error(trace) from trace.compile_error
             self._failures += not trace.worth_repeating
             if self._failures > MOST_FAILURES and not trace.worth_repeating:
                 self._plain.add(signature)
@@ -176,7 +193,7 @@ class Jitted(Generic[P, R]):
         finally:
             self._count(trace, counters.compiles - compiles)
         if self.strict and trace.fallbacks:
-            raise FallbackError("\n".join(["this array work does not compile:", *map(str, trace.fallbacks)]))
+            raise _fallback_error(trace) from trace.compile_error
         for source, operation, reason in filter(None, [*trace.fallbacks, trace.left_gpu]) if on_gpu else ():
             warn_of_fallback(f"{operation}: {reason}", *source)
         if trace.program.recording:
@@ -234,8 +251,8 @@ def jit(
         return decorate
     if isinstance(function, staticmethod | classmethod):
         return type(function)(decorate(function.__func__))
-    if not callable(function):
-        raise TypeError(f"jit needs a function, not {type(function).__name__}")
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"jit needs a function, not {function!r}")
     return Jitted(function, strict, device, deterministic)
 
 

@@ -23,13 +23,12 @@ from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
 from plait.tracing.array import LazyArray
 from plait.tracing.context import StandIn, current, is_a, kind_of, require
-from plait.tracing.heap import is_atom, is_named_tuple, is_tuple
+from plait.tracing.heap import ABSENT, is_atom, is_named_tuple, is_tuple
 from plait.tracing.journal import leaves
 from plait.tracing.program import Known
 from plait.tracing.scalar import compute, is_number
 from plait.tracing.table import Attribute, Method
 
-_MISSING = object()
 _HEAP_TYPE = 1 << 9
 _BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
@@ -63,8 +62,9 @@ class Flags(StandIn):
 def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
     require(type(name) is str and len(default) < 2)
     value = _look_up(owner, name)
-    require(type(value) is not Call if default else value is not _MISSING)
-    return default[0] if value is _MISSING else value
+    may_raise = type(value) is Call and type(owner) not in (LazyArray, np.ndarray)
+    require(not may_raise if default else value is not ABSENT)
+    return default[0] if value is ABSENT else value
 
 
 @handles(hasattr)
@@ -74,11 +74,11 @@ def _hasattr(owner: Any, name: Any, /) -> bool:
         return hasattr(kind_of(owner), name)
     value = _look_up(owner, name)
     require(type(value) is not Call)
-    return value is not _MISSING
+    return value is not ABSENT
 
 
 def _look_up(owner: Any, name: str) -> Any:
-    """The attribute, a `Call` that gives it, or `_MISSING`."""
+    """The attribute, a `Call` that gives it, or `ABSENT`."""
     kind = kind_of(owner)
     if name == "__class__" and (is_a(owner, StandIn) or is_atom(owner) or kind is np.ndarray):
         return kind
@@ -100,13 +100,13 @@ def _look_up(owner: Any, name: str) -> Any:
     if kind in (str, bytes, range, slice, frozenset, np.finfo, np.iinfo) or issubclass(kind, np.dtype):
         if type(getattr(kind, name, None)) in _BUILTIN_METHODS:
             return types.MethodType(Method(name), owner)
-        return getattr(owner, name, _MISSING)
+        return getattr(owner, name, ABSENT)
     return _of_instance(owner, kind, name)
 
 
 def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
-    found = getattr(kind, name, _MISSING)
-    if found is _MISSING:
+    found = getattr(kind, name, ABSENT)
+    if found is ABSENT:
         return found
     if type(found) in _BUILTIN_METHODS:
         return types.MethodType(Method(name), owner)
@@ -124,7 +124,7 @@ def _of_module(module: types.ModuleType, name: str) -> Any:
     trace = current()
     if module.__name__.partition(".")[0] not in ("numpy", "math"):
         require(name in vars(module))
-        return trace.heap.read_attribute(Known(module), name)
+        return trace.heap.read_item(Known(vars(module)), name)
     require(hasattr(module, name) and name in vars(module), "")  # NumPy imports its subpackages on first use
     known = trace.program.let(getattr(module, name), "{}[{}]", vars(module), name)
     return trace.program.expect(known) if type(known.value) is float else trace.heap.admit(known)
@@ -139,10 +139,11 @@ def _is_inert(found: Any) -> bool:
 def _of_class(kind: type, name: str) -> Any:
     meta = type(kind)
     require(meta.__getattribute__ is type.__getattribute__)
-    found = inspect.getattr_static(kind, name, _MISSING)
+    found = inspect.getattr_static(kind, name, ABSENT)
     is_member = isinstance(kind, enum.EnumType) and name in kind.__members__
     is_name = name in ("__name__", "__qualname__") and inspect.getattr_static(meta, name) is vars(type)[name]
-    require(is_member or is_name or (found is not _MISSING and _is_inert(found)))
+    require(is_member or is_name or (found is not ABSENT and _is_inert(found)))
+    current().heap.in_class(kind, name)
     return current().heap.read_attribute(Known(kind), name)
 
 
@@ -154,32 +155,46 @@ def _of_super(proxy: Any, name: str) -> Any:
     return types.MethodType(current().heap.read_attribute(Known(base), name), proxy.__self__)
 
 
+def _has_ordinary_attributes(kind: Any) -> bool:
+    """A type written in C may answer through a slot that Python does not show."""
+    found = current().heap.in_class(kind, "__getattribute__")
+    is_ordinary = any(found is base.__getattribute__ for base in _ORDINARY)
+    return is_ordinary and all(base.__flags__ & _HEAP_TYPE or base in _ORDINARY for base in kind.__mro__)
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+
+
 def _of_instance(owner: Any, kind: Any, name: str) -> Any:
-    heap = current().heap
-    require(any(kind.__getattribute__ is base.__getattribute__ for base in _ORDINARY))
-    # A type written in C may answer through a slot that Python does not show.
-    require(all(base.__flags__ & _HEAP_TYPE or base in _ORDINARY for base in kind.__mro__))
-    found = inspect.getattr_static(owner, name, _MISSING)
-    of_class = any(name in vars(base) and vars(base)[name] is found for base in kind.__mro__)
+    """Follows `object.__getattribute__`, with a guard for each step."""
+    trace, heap = current(), current().heap
+    require(_has_ordinary_attributes(kind))
+    found = heap.in_class(kind, name)
     is_ours = heap.is_local(owner) or is_tuple(owner)
-    if found is _MISSING:
-        require(not hasattr(kind, "__getattr__") and not heap.ask(hasattr, kind if is_ours else owner, name))
-        return _MISSING
-    if of_class and type(found) is property and not hasattr(kind, "__getattr__"):
+    if kind.__dictoffset__ and not _is_data_descriptor(found):
+        scope = Known(vars(owner)) if is_ours else heap.namespace(owner)
+        if name in scope.value:
+            return scope.value[name] if is_ours else heap.read_item(scope, name)
+        if not is_ours:
+            trace.program.check("{} not in {}", name, scope)
+    if found is vars(object)["__class__"]:
+        return kind
+    if found is ABSENT or type(found) in (property, types.MemberDescriptorType):
+        require(heap.in_class(kind, "__getattr__") is ABSENT)
+    if found is ABSENT:
+        return ABSENT
+    if type(found) is property:
         descriptor = heap.read_attribute(Known(kind), name)
         return resolve(heap.read_attribute(heap.source_of(descriptor), "fget"), (owner,), {})
-    if of_class and type(found) in _BUILTIN_METHODS:
+    if type(found) in _BUILTIN_METHODS:
         return types.MethodType(Method(name), owner)
-    require(_is_inert(found) or not of_class)
-    if type(found) is types.MemberDescriptorType:
-        require(not hasattr(kind, "__getattr__") and hasattr(owner, name))
-    if not is_ours:
-        return heap.read_attribute(heap.source_of(owner), name)
-    if not of_class or type(found) in (types.MemberDescriptorType, _TUPLE_FIELD):
-        require(kind is not types.FunctionType)
-        return getattr(owner, name)
+    require(_is_inert(found))
+    if type(found) in (types.MemberDescriptorType, _TUPLE_FIELD):
+        require(hasattr(owner, name) and not (is_ours and kind is types.FunctionType))
+        return getattr(owner, name) if is_ours else heap.read_attribute(heap.source_of(owner), name)
     value = heap.read_attribute(Known(kind), name)
-    return types.MethodType(value, owner) if type(found) in (types.FunctionType, Jitted) else value
+    return value.__get__(owner, kind) if type(found) in (types.FunctionType, Jitted) else value
 
 
 @handles(setattr)
@@ -188,29 +203,51 @@ def _setattr(owner: Any, name: Any, value: Any, /) -> Any:
     if kind_of(owner) is np.ndarray and type(name) is str and name in ("real", "imag") and owner.dtype.kind == "c":
         require(type(value) is LazyArray or type(value) is np.ndarray or is_number(value))
         return resolve(operator.setitem, (invoke(Attribute(name), owner), ..., value), {})
-    require(kind.__setattr__ is object.__setattr__)
+    found = current().heap.in_class(kind, "__setattr__")
+    require(found is object.__setattr__ or found is types.SimpleNamespace.__setattr__)
     return _store_attribute(owner, name, value)
 
 
 @handles(object.__setattr__)
-def _store_attribute(owner: Any, name: Any, value: Any, /) -> None:
-    require(current().heap.is_local(owner) and is_plain_class(type(owner)) and type(name) is str)
-    found = inspect.getattr_static(type(owner), name, None)
-    require(type(found) is types.MemberDescriptorType or not hasattr(type(found), "__set__"))
-    object.__setattr__(owner, name, value)
+def _store_attribute(owner: Any, name: Any, value: Any, /) -> Any:
+    trace, heap, kind = current(), current().heap, type(owner)
+    require(type(name) is str and not is_a(owner, (StandIn, type)) and _has_ordinary_attributes(kind))
+    found = heap.in_class(kind, name)
+    if type(found) is property and found.fset:
+        descriptor = heap.read_attribute(Known(kind), name)
+        return resolve(heap.read_attribute(heap.source_of(descriptor), "fset"), (owner, value), {})
+    is_slot = type(found) is types.MemberDescriptorType and bool(found.__objclass__.__flags__ & _HEAP_TYPE)
+    require(is_slot or (kind.__dictoffset__ and not _is_data_descriptor(found)))
+    if heap.is_local(owner):
+        require(is_plain_class(kind))
+        object.__setattr__(owner, name, value)
+    elif is_slot:
+        require("__slots__" in vars(found.__objclass__) and hasattr(owner, name))
+        heap.stores.defer(object.__setattr__, heap.source_of(owner), name, value)
+    else:
+        scope = heap.namespace(owner)
+        require(name in scope.value)
+        trace.program.check("{} in {}", name, scope)
+        heap.stores.defer(operator.setitem, scope, name, value)
+    return None
 
 
 def is_plain_class(kind: Any) -> bool:
     """Whether an instance is nothing but its attributes."""
-    plain_meta = type(kind).__call__ is type.__call__
-    return plain_meta and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    in_class = current().heap.in_class
+    plain_meta = in_class(type(kind), "__call__") is vars(type)["__call__"]
+    return plain_meta and in_class(kind, "__new__") is object.__new__ and in_class(kind, "__del__") is ABSENT
 
 
 @handles_instances(type)
 def _instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if "_fields" in vars(kind) and issubclass(kind, tuple) and is_named_tuple(kind):
         return kind(*args, **kwargs)
-    require(is_plain_class(kind) and is_traceable(kind.__init__))
+    require(is_plain_class(kind))
+    if current().heap.in_class(kind, "__init__") is object.__init__:
+        require(not (args or kwargs))
+    else:
+        require(is_traceable(kind.__init__))
     instance = current().heap.adopt(object.__new__(kind))
     if invoke(_of_class(kind, "__init__"), instance, *args, **kwargs) is not None:
         raise TypeError("__init__() should return None")
@@ -225,7 +262,7 @@ def _initialize(instance: Any, /, *args: Any) -> None:
 @handles_instances(object)
 def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     kind = type(instance)
-    require(is_traceable(inspect.getattr_static(kind, "__call__", None)))
+    require(is_traceable(current().heap.in_class(kind, "__call__")))
     return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
 
 
@@ -260,12 +297,16 @@ def _isinstance(value: Any, wanted: Any, /) -> bool:
     kind = kind_of(value)
     require(is_a(value, (StandIn, type)) or not any("__class__" in vars(base) for base in kind.__mro__[:-1]))
     require(kind not in (weakref.ProxyType, weakref.CallableProxyType))
-    return issubclass(kind, _classes(wanted))
+    return _issubclass(kind, wanted)
 
 
 @handles(issubclass)
 def _issubclass(kind: Any, wanted: Any, /) -> bool:
-    return issubclass(frozen(kind), _classes(wanted))
+    kind, wanted = frozen(kind), _classes(wanted)
+    answer = issubclass(kind, wanted)
+    if any(type(part) is not type for part in leaves(wanted)):  # an abstract class may get a new member
+        current().program.check("issubclass({}, {}) is {}", kind, wanted, answer)
+    return answer
 
 
 @handles(typing.cast)

@@ -19,13 +19,13 @@ def real_sum(start: Any, *items: Any) -> Any:
     return sum(items, start)
 
 
-_ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _OPERATORS = (
-    *(getattr(operator, f"__{prefix}{name}__") for name in _ARITHMETIC for prefix in ("", "i")),
+    *(getattr(operator, f"__{prefix}{name}__") for name in ARITHMETIC for prefix in ("", "i")),
     *(operator.neg, operator.pos, operator.invert, operator.truth, operator.index, *COMPARISONS),
 )
-_IN_PLACE = {id(getattr(operator, f"__i{name}__")) for name in _ARITHMETIC}
+_IN_PLACE = {id(getattr(operator, f"__i{name}__")) for name in ARITHMETIC}
 _OF_NUMBERS = {
     *map(id, (*_OPERATORS, *NUMBERS, np.bool, bool, abs, round, divmod, pow, min, max, np.clip, np.round, real_sum)),
     *(id(function) for function in vars(math).values() if callable(function) and function is not math.prod),

@@ -11,9 +11,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from plait.tracing.context import is_interruption
 from plait.tracing.program import Constant, Step, undo
 
 MISS: Any = object()
+_LAUNCHES = ("launch", "write")
 
 Path: TypeAlias = "Sequence[Step]"
 Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -24,6 +26,7 @@ def generate(paths: Sequence[Path], counters: Sequence[Any]) -> Replay:
     writer = _Writer(len(counters), draws=any(step.role == "draw" for path in paths for step in path))
     name = writer.function(paths, 0, arguments=[0, 1])[0]
     scope: dict[str, Any] = {f"c{at}": counter for at, counter in enumerate(counters)} | {"MISS": MISS, "undo": undo}
+    scope["is_interruption"] = is_interruption
     scope |= {name: constant.value for constant, name in writer.constants.items()}
     exec(compile("\n".join(writer.lines), "<replay>", "exec"), scope)
     return scope[name]  # type: ignore[no-any-return]
@@ -42,9 +45,11 @@ class _Writer:
         """Writes the function that follows `paths` from step `start`. Gives its name and its parameters."""
         body, needed = self._block(paths, start)
         name, parameters = f"path{next(self._numbers)}", arguments or sorted(needed)
-        self.lines += [f"def {name}({_listed(parameters)}):", *self._prologue, "    try:"]
+        self.lines += [f"def {name}({_listed(parameters)}):", *self._prologue, "    final = False", "    try:"]
         self.lines += [f"        {line}" for line in body]
-        self.lines += ["    except Exception:", f"        {self._miss}"]  # a trace will meet it again, in its place
+        # A trace will meet the exception again, in its place, unless a write may have been made or a signal raised it.
+        self.lines += ["    except Exception as error:", "        if final or is_interruption(error): raise"]
+        self.lines.append(f"        {self._miss}")
         return name, parameters
 
     def _block(self, paths: Sequence[Path], start: int) -> tuple[list[str], set[int]]:
@@ -65,7 +70,8 @@ class _Writer:
             lines.reverse()
             for fork in reversed(others):
                 name, parameters = self.function(fork, end)
-                lines.append(f"if (result := {name}({_listed(parameters)})) is not MISS: return result")
+                call = f"if (result := {name}({_listed(parameters)})) is not MISS: return result"
+                lines += ["final = False", call, "final = True"]
                 needed.update(parameters)
         for step in reversed(paths[0][start:end]):
             if step.role == "pure" and step.variable not in needed:
@@ -76,7 +82,7 @@ class _Writer:
             lines.append(self._statement(step, paths[0]))
             needed.update(used)
             needed.discard(step.variable)
-            launches_later |= step.role == "launch" and several_launches
+            launches_later |= step.role in _LAUNCHES and several_launches
         return lines[::-1], needed
 
     def _statement(self, step: Step, path: Path) -> str:
@@ -86,7 +92,7 @@ class _Writer:
         if step.role == "return":
             counts = "".join(f"c{at}.launches += {_launches(path)}; " for at in range(self._counters))
             return f"{counts}return {expression}"
-        return f"v{step.variable} = {expression}"
+        return "final = True; " * (step.role == "write") + f"v{step.variable} = {expression}"
 
     def _name(self, operand: int | Constant) -> str:
         if isinstance(operand, int):
@@ -101,4 +107,4 @@ def _listed(variables: Sequence[int]) -> str:
 
 
 def _launches(path: Path) -> int:
-    return sum(step.role == "launch" for step in path)
+    return sum(step.role in _LAUNCHES for step in path)

@@ -59,7 +59,7 @@ def _recipe(value: Any) -> _Recipe | None:
         return _Recipe(f"[{slots(len(value))}]", value)
     if kind is dict:
         return _Recipe("{{" + "{}: {}, " * len(value) + "}}", [part for item in value.items() for part in item])
-    if is_plain_class(kind) and is_traceable(kind.__init__):
+    if is_plain_class(kind) and (kind.__init__ is object.__init__ or is_traceable(kind.__init__)):
         stored = fields(value)
         return _Recipe(f"{{}}({slots(len(stored) + 2)})", stored.values(), (_instance, kind, tuple(stored)))
     return None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from types import GeneratorType
 from typing import Any
 
-from plait.frontend import containers, functions, numpy_code, objects, results  # noqa: F401  # tables of handlers
+from plait.frontend import containers, functions, numpy_code, objects, overloads, results  # noqa: F401  # tables of handlers
 from plait.frontend.calls import invoke
 from plait.ir.graph import Source
-from plait.tracing.context import Abandoned
-from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet
+from plait.tracing.context import Abandoned, is_interruption
+from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet, set_error_mode
 from plait.tracing.program import Known, Program, undo
 from plait.tracing.trace import Trace
 
@@ -24,9 +25,10 @@ def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             return _call(trace, function, args, kwargs)
         except Abandoned:
             undo(trace.undo_log)
+            set_error_mode(trace.error_mode)  # no `with np.errstate` was left in the usual way
             return ABANDONED
         finally:
-            trace.eager = True  # for a generator that outlives the call
+            trace.turn_eager()  # for a generator that outlives the call
 
 
 def _call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -35,10 +37,17 @@ def _call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, 
     except Exception as error:
         trace.forgive_failed_fallback()
         trace.stop_recording("it raises an exception")
+        # Pending work is dropped, as if the signal had come before it.
+        if trace.half_committed or is_interruption(error):
+            raise
+        if isinstance(error, RecursionError):  # the hooks need frames of their own
+            trace.fall_back("the call", "it recurses too deeply")
+            trace.abandon_if_possible()
         try:
             trace.commit()
-        except Exception as earlier:
-            raise earlier from None  # the call would never have got as far as `error`
+        except Exception as earlier:  # the call would never have got as far as `error`
+            earlier.__context__ = error.__context__
+            raise
         if isinstance(error, StopIteration):
             error.value = trace.heap.reveal(error.value)
         raise
@@ -62,11 +71,20 @@ def _start(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _finish(trace: Trace, result: Any) -> Any:
+    if type(result) is GeneratorType and trace.heap.is_local(result):
+        trace.stop_recording("it returns a generator")
+        trace.fall_back(result.__name__, "a generator's work runs after the call has ended")
+        trace.abandon_if_possible()
     if not (trace.forced or trace.ledger.replay_pays):
         trace.stop_recording("it does too little array work")
     if trace.program.recording and not results.can_rebuild(result):
         trace.stop_recording("it returns an object that a replay cannot make")
+    stores = list(trace.heap.stores)
     trace.commit()
     if trace.program.recording:
-        trace.program.finish(results.rebuild(result, {}))
+        made: dict[int, Known] = {}
+        for store in stores:
+            value = results.rebuild(store.value, made)
+            trace.program.let(None, "{}({}, {}, {})", store.function, store.place, store.key, value, shared=False)
+        trace.program.finish(results.rebuild(result, made))
     return trace.heap.reveal(result)

@@ -19,7 +19,7 @@ def holds_gpu_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if not gpu.cuda_in_use():
         return False
     others = [value for value in (*args, *kwargs.values()) if type(value) is not np.ndarray]
-    return bool(others) and any(gpu.is_on_gpu(leaf) for _, leaf in trees.leaves(others))
+    return any(map(gpu.is_on_gpu, others)) or any(map(gpu.is_on_gpu, trees.leaves(others)))
 
 
 def to_host(tree: Any) -> Any:
@@ -29,64 +29,69 @@ def to_host(tree: Any) -> Any:
 
 def call_on_gpu(call: Callable[[Visit, Arguments], Any], device: str | None, arguments: Arguments) -> Any:
     """Results are of the kind of the first argument that is on a GPU; or NumPy's, if none is."""
-    leaves = list(trees.leaves(arguments))
-    present = [leaf for _, leaf in leaves if gpu.is_on_gpu(leaf)]
-    visit = Visit(_common_gpu(device, leaves), stay=bool(present))
+    leaves = trees.leaves(arguments)
+    present = list(filter(gpu.is_on_gpu, leaves))
+    visit = Visit(_common_gpu(device, leaves, arguments), stay=bool(present))
     tensors = bool(present) and gpu.is_tensor(present[0])
-    copies: dict[int, tuple[Any, Any]] = {}
-    with visit.gpu.selected(for_tensors=tensors), visit.current():
+    with visit.gpu.selected(for_tensors=tensors), visit:
         visit.admit(present)
+        copies = {id(original): (original, stand_in) for stand_in, original in visit.originals.values()}
         try:
-            result = call(
-                visit, trees.replaced(arguments, lambda x: visit.stand_in(x) if gpu.is_on_gpu(x) else x, copies)
-            )
+            result = call(visit, trees.replaced(arguments, _same, copies))
         except BaseException:
             _go_back(visit, None, copies, tensors)
             raise
         return _go_back(visit, result, copies, tensors)
 
 
-def _common_gpu(device: str | None, leaves: list[tuple[tuple[Any, ...], Any]]) -> gpu.Gpu:
+def _common_gpu(device: str | None, leaves: list[Any], arguments: Arguments) -> gpu.Gpu:
     """Only a `device` that was asked for moves arrays from the host."""
-    places: dict[str, str] = {} if device in (None, "cuda") else {str(device): "the function"}
-    for (_, argument, *path), leaf in leaves:
+    places: dict[Any, Any] = {} if device in (None, "cuda") else {device: None}  # each with its first argument
+    for leaf in leaves:
         if gpu.is_on_gpu(leaf):
-            place = f"cuda:{gpu.gpu_of(leaf)}"
+            places.setdefault(f"cuda:{gpu.gpu_of(leaf)}", leaf)
         elif device is None and (isinstance(leaf, np.ndarray) or gpu.is_tensor(leaf)) and leaf.ndim:
-            place = "cpu"
-        else:
-            continue
-        places.setdefault(place, f"argument {argument!r}{''.join(f'[{key!r}]' for key in path)}")
+            places.setdefault("cpu", leaf)
     if len(places) > 1:
-        complaint = ", but ".join(f"{name} is on {place}" for place, name in list(places.items())[:2])
-        raise ValueError(f"{complaint}; plait.to_device moves arrays")
+        one, other, *_ = (f"{_named(leaf, arguments)} is on {place}" for place, leaf in places.items())
+        raise ValueError(f"{one}, but {other}; plait.to_device moves arrays")
     return gpu_named(next(iter(places), "cuda"))
 
 
-def _go_back(visit: Visit, result: Any, copies: dict[int, tuple[Any, Any]], tensors: bool) -> Any:
-    # An effect may have changed the copies of the caller's containers.
-    changed = [pair for pair in copies.values() if pair[0] is not pair[1]]
-    containers = [pair for pair in changed if visit.has_left and trees.children(pair[0]) is not None]
-    leaves = [leaf for _, leaf in trees.leaves((result, [twin for _, twin in containers]))]
-    if not all(_is_numeric(leaf) or isinstance(leaf, _INERT) for _, leaf in trees.leaves(result)):
-        visit.leave()  # who knows what arrays it holds
-    visit.write_back()
+def _named(leaf: Any, arguments: Arguments) -> str:
+    if leaf is None:
+        return "the function"
+    _, argument, *keys = trees.path_to(leaf, arguments)
+    return f"argument {argument!r}{''.join(f'[{key!r}]' for key in keys)}"
 
-    made = {id(twin): (twin, original) for original, twin in changed} | visit.originals
-    made |= {key: pair for key, pair in copies.items() if pair[0] is pair[1]}
+
+def _go_back(visit: Visit, result: Any, copies: dict[int, tuple[Any, Any]], tensors: bool) -> Any:
+    """`copies` has all that the arguments hold, each with what the function was given for it."""
+    leaves = trees.leaves(result)
+    if not all(_is_numeric(leaf) or isinstance(leaf, _INERT) for leaf in leaves):
+        visit.leave()  # who knows what arrays it holds
+    containers = []
+    if visit.has_left:  # an effect may have changed the copies of the caller's containers
+        containers = [(old, new) for old, new in copies.values() if old is not new and trees.children(old) is not None]
+        leaves = trees.leaves((result, [new for _, new in containers]))
+        visit.write_back()
+    elif result is None:
+        return None
+
+    made = {id(new): (new, old) for old, new in copies.values()} | visit.originals
     moving = [leaf for leaf in leaves if id(leaf) not in made and _is_numeric(leaf)]
     if not visit.stay:  # but a view of an array on the GPU is one
         moving = [leaf for leaf in moving if type(leaf) is np.ndarray and visit.on_gpu(leaf)]
     shown = visit.gpu.as_tensor if tensors else visit.gpu.as_cupy
-    placed = visit.place([np.asarray(leaf) for leaf in moving])
-    made |= {id(leaf): (leaf, shown(array)) for leaf, array in zip(moving, placed, strict=True)}
+    for leaf, array in zip(moving, visit.place(list(map(np.asarray, moving))), strict=True):
+        made[id(leaf)] = leaf, shown(array)
+    for old, new in containers:
+        trees.refill(old, new, lambda part: trees.replaced(part, _same, made))
+    return trees.replaced(result, _same, made)
 
-    def converted(tree: Any) -> Any:
-        return trees.replaced(tree, lambda leaf: leaf, made)
 
-    for original, twin in containers:
-        trees.refill(original, twin, converted)
-    return converted(result)
+def _same(leaf: Any) -> Any:
+    return leaf
 
 
 def _is_numeric(value: Any) -> bool:

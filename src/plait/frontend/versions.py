@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
+from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import bytecode
@@ -30,6 +33,18 @@ def starred_call() -> list[Instr]:
 
 def starred_call_operands(op: Any) -> int:
     return 4 if VERSION >= (3, 14) else 3 + int(op.arg & 1)
+
+
+def jump_unless(target: Any) -> Instr:
+    return Instr("POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE", target)
+
+
+def change_variables(frame: FrameType, change: Callable[[Any], Any]) -> None:
+    variables = frame.f_locals
+    variables.update({name: new for name, old in list(variables.items()) if (new := change(old)) is not old})
+    if VERSION < (3, 13):  # `variables` is a copy
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+        variables.clear()
 
 
 def load_cell(variable: Any) -> Instr:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
+import traceback
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -35,6 +37,16 @@ class ValuesNeeded(Exception):
 
 class Abandoned(BaseException):
     """Tracing cannot pay, and nothing has happened yet that would forbid starting again without it."""
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether a signal handler raised `error`. A handler is known by being handed the frame that it interrupted."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in itertools.pairwise(frames):
+        for value in frame.f_locals.values():
+            if any(given is interrupted for given in (value[-1:] if type(value) is tuple else (value,))):
+                return True
+    return False
 
 
 def require(condition: object, reason: str = "") -> None:

@@ -3,7 +3,7 @@
 The unit is one element of one NumPy operation: about the half nanosecond that fusing it saves.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from plait.ir.graph import Graph, Node
 from plait.ir.primitives import PRIMITIVES
@@ -33,6 +33,14 @@ class Ledger:
     pending_elements: int = 0
     unlaunched_elements: int = 0  # since the last launch
     rounded_differently: bool = False  # whether a kernel may have given other bits than NumPy would
+    # Enough to stop tracing at any point, and to run the instrumented code to the end of each frame or iteration.
+    reserve: int = OPERATION + 3 * LAUNCH
+    _entered: set[int] = field(default_factory=set)
+
+    def enter(self, code: object, hooks: int) -> None:
+        if id(code) not in self._entered:
+            self._entered.add(id(code))
+            self.reserve += hooks * HOOK
 
     def record(self, nodes: list[Node]) -> None:
         """Counts one operation, which added `nodes` to the graph."""
@@ -55,15 +63,27 @@ class Ledger:
         self.saved -= 0 if launched else self.pending_elements
         self.pending_operations = self.pending_elements = self.unlaunched_elements = 0
 
-    @property
-    def pending_pays(self) -> bool:
-        """Whether the work since the last commit would repay being traced on every call."""
-        return self.pending_elements >= self.pending_operations * OPERATION + LAUNCH
+    def launch_pays(self, graph: Graph) -> bool:
+        """Whether to launch the pending work of a call that cannot be replayed.
+
+        Equal calls must give equal bits, so a call that once rounds differently from NumPy must always be traced. It
+        may do that only when it is already sure to pay, whatever follows.
+        """
+        if self.rounded_differently:
+            return self.pending_elements > min(LAUNCH, self.unlaunched_elements)
+        if self.pending_elements < self.pending_operations * OPERATION + LAUNCH:
+            return False
+        return self.solvent or not any(map(_rounds_differently, graph.nodes))
 
     @property
     def pays(self) -> bool:
-        """Whether the whole call would."""
+        """Whether the call has repaid being traced."""
         return self.saved > self.spent
+
+    @property
+    def solvent(self) -> bool:
+        """Whether it would in the end, if tracing stopped here."""
+        return self.saved > self.spent + self.reserve
 
     @property
     def replay_pays(self) -> bool:
@@ -71,6 +91,8 @@ class Ledger:
         return (self.launches < self.array_operations or self.pays) and self.saved >= self.twisters * SAVING_A_TWISTER
 
     def exhausted(self, *, replayable: bool) -> bool:
+        if self.rounded_differently and not (replayable or self.solvent):
+            return True
         if self.launches > self.array_operations + SPARE_LAUNCHES and not self.pays:
             return True
         return self.spent - self.saved > (PATIENCE_FOR_REPLAY if replayable else PATIENCE_FOR_RETRACE)

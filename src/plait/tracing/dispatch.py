@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.ir.sizes import Expr
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, Overlap, ValuesNeeded, kind_of, require
+from plait.tracing.context import Declined, Overlap, ValuesNeeded, is_interruption, kind_of, require
 from plait.tracing.error_mode import is_quiet
 from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple
 from plait.tracing.journal import map_leaves
@@ -33,6 +33,8 @@ def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
         except Exception as error:
             # plait never invents NumPy's exceptions: whatever went wrong, NumPy decides what it means.
             trace.retract_assumptions(assumed)
+            if is_interruption(error):
+                raise
             signal, reason = type(error), str(error)
         retries += 1
         if signal is ValuesNeeded and retries <= 3:

@@ -9,6 +9,7 @@ from numpy._core import umath
 
 # np.geterr takes a microsecond. This object stays the same for as long as the mode does.
 error_mode: Callable[[], object] = umath._extobj_contextvar.get
+set_error_mode: Callable[[Any], object] = umath._extobj_contextvar.set
 QUIET_MODE = contextvars.Context().run(error_mode)  # NumPy's default
 
 

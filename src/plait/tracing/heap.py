@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait.runtime.mirrors import mirrored
-from plait.tracing.context import StandIn, current, is_a
+from plait.tracing.context import StandIn, current, is_a, require
 from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.stores import Stores
 from plait.tracing.table import Method, implements
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
 
 LONGEST_GUARDED = 64  # the most items of an outside container that are read at once
 
+MOST_MORTALS = 16
+ABSENT: Any = object()
+
+_IMMUTABLE_TYPE = 1 << 8
 _VALUES = frozenset({str, bytes})
 _SINGLETONS = frozenset({type(None), type(...), type(NotImplemented), bool, np.bool})
 _FIXED = frozenset(
@@ -84,9 +89,12 @@ def fields(instance: Any) -> dict[str, Any]:
 class Heap:
     def __init__(self, program: Program) -> None:
         self._program = program
+        self.stores = Stores(program)
+        self.mortals: dict[int, Any] = {}  # foreign objects with a finalizer, which must not run while work is pending
         self._local: dict[int, Any] = {}
         self._next_sweep = 1024
         self._generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._drivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._sources: dict[int, tuple[Known, Any]] = {}  # by an outside object: where it came from, and what is used
         self._originals: dict[int, tuple[Known, Any]] = {}  # the same pairs, by the copy that is used
 
@@ -111,6 +119,19 @@ class Heap:
             for key in dead:
                 del self._local[key]
         self._next_sweep = 1024 + 2 * len(self._local)
+
+    def outlast(self, mortal: Any) -> Any:
+        if len(self.mortals) < MOST_MORTALS:
+            self.mortals[id(mortal)] = mortal
+        return mortal
+
+    def bury(self) -> None:
+        """Lets the finalizers run of the objects that the code has dropped, after the work that came before."""
+        if len(self._local) <= LONGEST_GUARDED:  # a dead list may hold one, but this runs at each instruction
+            self.drop_dead()
+        for key in [key for key in self.mortals if sys.getrefcount(self.mortals[key]) == 2]:
+            current().effect("a finalizer runs")
+            self.mortals.pop(key, None)
 
     # Coming in
 
@@ -167,11 +188,41 @@ class Heap:
 
     def read_attribute(self, owner: Known, name: str) -> Any:
         """Reads an attribute whose look-up is known to run no foreign code."""
+        if store := self.stores.find(owner, name):
+            return store.value
         return self.admit(self._program.let(getattr(owner.value, name), "getattr({}, {})", owner, name))
 
     def read_item(self, container: Any, key: Any) -> Any:
-        """Reads from an outside list or dict."""
-        return self.admit(self._program.let(container[key], "{}[{}]", self.source_of(container), key))
+        """Reads from an outside list or dict, or from a `Known` one."""
+        place = container if type(container) is Known else self.source_of(container)
+        value = place.value[key]
+        if self.stores and (store := self.stores.find(place, self.position(place.value, key))):
+            return store.value
+        return self.admit(self._program.let(value, "{}[{}]", place, key))
+
+    def position(self, container: Any, key: Any) -> Any:
+        """The one spelling of a key that is present."""
+        return range(self.ask(len, container))[key] if type(container) is list else key
+
+    def namespace(self, instance: Any) -> Known:
+        """The `__dict__` of an outside instance."""
+        scope = object.__getattribute__(instance, "__dict__")
+        require(type(scope) is dict)
+        return self._program.let(scope, "{}.__dict__", self.source_of(instance), role="pure")
+
+    def in_class(self, kind: type, name: str) -> Any:
+        """What a class or its bases define, or `ABSENT`. A replay requires the same base to hold the same type."""
+        for base in kind.__mro__:
+            found = vars(base).get(name, ABSENT)
+            if base.__flags__ & _IMMUTABLE_TYPE:
+                pass
+            elif found is ABSENT:
+                self._program.check("{} not in {}.__dict__", name, base)
+            else:
+                self._program.check("type({}.__dict__[{}]) is {}", base, name, type(found))
+            if found is not ABSENT:
+                break
+        return found
 
     def ask(self, function: Any, outside: Any, *constants: Any) -> Any:
         """Guards the answer to a question about an outside object, such as its length."""
@@ -218,7 +269,9 @@ class Heap:
         if kind is super:
             self.reveal(value.__self__)
         elif kind is types.GeneratorType and value in self._generators:
-            return drive(current(), value)
+            driver = self._drivers.get(id(value)) or drive(current(), value)
+            self._drivers[id(value)] = driver
+            return driver
         elif self._local.pop(id(value), None) is not None:
             self._reveal_contents(value)
         return value
@@ -245,24 +298,30 @@ class Heap:
 
 
 def drive(trace: Trace, steps: Any) -> Generator[Any, Any, Any]:
-    """Lets foreign code run a local iterator, at any later time."""
-    started = getattr(steps, "gi_suspended", False)
+    """Lets foreign code run a local generator, at any later time."""
+    started = steps.gi_suspended
     driver = _driver(trace, steps, started)
+    driver.__name__, driver.__qualname__ = steps.__name__, steps.__qualname__  # type: ignore[attr-defined]
     if started:
         next(driver)  # so that it takes `send` too
     return driver
 
 
 def _driver(trace: Trace, steps: Any, started: bool) -> Generator[Any, Any, Any]:
-    sent = (yield) if started else None
+    value, resume = None, functools.partial(steps.send, None)
     while True:
+        try:
+            if started:
+                resume = functools.partial(steps.send, (yield value))
+        except Exception as error:
+            resume = functools.partial(steps.throw, error)
+        started = True
         with trace.running():
             try:
-                value = next(steps) if sent is None else steps.send(sent)
+                value = resume()
             except StopIteration as stop:
                 trace.commit()
                 return trace.heap.reveal(stop.value)
             finally:
                 trace.commit()
             value = trace.heap.reveal(value)
-        sent = yield value

@@ -58,7 +58,8 @@ def _key(value: Any) -> object:
 class Step(NamedTuple):
     """An expression: `template`, which is always plait's own text, filled with variables and constants."""
 
-    # "let"; "pure", a let that may be dropped if unused; "draw", one that adds to `log`; "launch"; "check"; or "return"
+    # "let"; "pure", a let that may be dropped if unused; "draw", one that adds to `log`; "launch"; "write", a launch
+    # that writes outside arrays; "check"; or "return"
     role: str
     variable: int | None
     template: str

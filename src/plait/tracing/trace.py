@@ -24,7 +24,7 @@ from plait.ir.sizes import Atom, Size, Symbol
 from plait.runtime import mirrors
 from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, require
+from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, is_interruption, require
 from plait.tracing.error_mode import error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
@@ -66,7 +66,8 @@ class Trace:
         self.forced = forced  # whether the cost rule is off
         self.explaining = explaining
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
-        self.gave_up = False  # whether that is because of the cost rule
+        self.abandoned = False  # whether the traced frames are unwinding, so that the call can start again
+        self.half_committed = False  # whether an exception has cut a commit short
         self.in_rule = False
         self.allows_complex = True  # false only in a rule that is for real numbers alone
         self.had_effects = False
@@ -88,6 +89,7 @@ class Trace:
         self.library_calls: list[str] = []
         self.left_gpu: Fallback | None = None
         self.undo_log: UndoLog = {}
+        self.compile_error: Exception | None = None
 
         self._extents_seen = extents_seen
         self._spent_at_fallback: int | None = None
@@ -150,13 +152,26 @@ class Trace:
         return frame is not None
 
     def abandon_if_possible(self) -> None:
-        if not (self.had_effects or self.could_be_caught()):
+        if not self.had_effects:
+            self.abandoned = True
             raise Abandoned
+
+    def mind_the_cost(self) -> None:
+        """Stops tracing once it has fallen too far behind NumPy."""
+        if not (self.forced or self.eager) and self.ledger.exhausted(replayable=self.program.recording):
+            self.stop_recording("it makes too many steps on too little data")
+            self.abandon_if_possible()
+            self.effect("")
+            self.turn_eager()
+
+    def turn_eager(self) -> None:
+        self.eager = True
+        self.heap.mortals.clear()
 
     @property
     def worth_repeating(self) -> bool:
-        """Whether to trace calls like this one again. Equal calls must give equal bits, even at a small loss."""
-        return self.forced or self.ledger.pays or (self.ledger.rounded_differently and not self.gave_up)
+        """Whether to trace calls like this one again."""
+        return self.forced or self.ledger.pays
 
     # Outside arrays
 
@@ -223,9 +238,15 @@ class Trace:
         self._flush(commit=False)
 
     def commit(self) -> None:
-        """Runs pending work and writes the outside arrays."""
-        if self._watched or self.journal or self.graph.nodes:
-            self._flush(commit=True)
+        """Runs pending work, writes the outside arrays and makes the stores."""
+        if not (self._watched or self.journal or self.graph.nodes):
+            return
+        # A handler would commit again. That is harmless if the first commit only copied finished results home.
+        if any(home.changed for home in self.homes()) and self.could_be_caught():
+            self._flush(commit=False)
+        self.half_committed = True
+        self._flush(commit=True)
+        self.half_committed = False
 
     def _flush(self, *, commit: bool) -> None:
         self.heap.drop_dead()
@@ -234,9 +255,10 @@ class Trace:
         copies_pay = self.forced or commit or self._copies_pay(alive)
         if not copies_pay:
             self.stop_recording("a replay would copy a large array to change a little of it")
-        if not (copies_pay and (self.forced or self.program.recording or self.ledger.pending_pays)):
-            if self.launches:  # Python may hold numbers from them, whose last bits later calls would not repeat
-                self.abandon_if_possible()
+        at_any_cost = self.forced or self.program.recording
+        if self.ledger.rounded_differently and not (at_any_cost or self.ledger.solvent):
+            self.abandon_if_possible()  # Python may hold numbers whose last bits later calls would not repeat
+        if not (copies_pay and (at_any_cost or self.ledger.launch_pays(self.graph))):
             self._run_in_numpy(alive)
         elif failure := self._launch(alive, commit):
             self.stop_recording(failure)
@@ -266,6 +288,7 @@ class Trace:
     def _settle(self, alive: list[Pending], *, launched: bool) -> None:
         for pending in alive:  # parents come before their views
             pending.settle(launched=launched)
+        self.heap.stores.settle(self.heap.reveal if launched else None)
         self.journal.clear()
         self.ledger.commit(launched=launched)
         self.symbols.keep(())
@@ -330,17 +353,24 @@ class Trace:
             executable = compiler.compile_graph(self.graph, self.target)
             # `explain` needs no GPU: the CPU finds the values that decide which kernels follow.
             runnable = compiler.compile_graph(self.graph) if self.explaining else executable
-            results = runnable.launch(*arguments)
         except Exception as error:
-            if self.target.cuda and isinstance(error, MemoryError | Warning):
+            if is_interruption(error) or isinstance(error, Warning):
                 raise
-            return f"it could not be compiled and run: {error!r}"
+            self.compile_error = error
+            return f"it could not be compiled: {error!r}"
+        try:
+            results = runnable.launch(*arguments)
+        except MemoryError:
+            if self.graph.writes or self.target.cuda:  # some writes may have been made, and must not be made again
+                raise
+            return "its kernels ran out of memory"
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
         self.ledger.launch(self.graph)
         self.launches.append(Launch(executable, executable.peak_bytes(*arguments) if self.explaining else 0))
         template = f"{{}}({slots(len(inputs))})"
-        known = self.program.let(results, template, executable.launch, *inputs, role="launch", shared=False)
+        role = "write" if self.graph.writes else "launch"
+        known = self.program.let(results, template, executable.launch, *inputs, role=role, shared=False)
         self.program.check("{}" if results else "{} == ()", known)
         return [self.program.let(x, "{}[{}]", known, at, role="pure", shared=False) for at, x in enumerate(results)]
 
