@@ -30,7 +30,7 @@ from plait.ir.plan import (
     row_major,
     writes,
 )
-from plait.ir.sizes import Atom, Shape, Size
+from plait.ir.sizes import Atom, Size
 
 _CACHE_LINE_PAIR = 128
 

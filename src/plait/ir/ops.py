@@ -199,11 +199,11 @@ def compress(graph: Graph, x: Node, counts: Node) -> Node:
 
 def index_limit(index: Node) -> Size | None:
     """A size that every element of `index` is below, none being negative, if that follows from how it was made."""
+    while index.op in ("view", "gather", "stored"):
+        index = index.inputs[0]
     match index.op:
         case "expand":
             return sizes.product(index.inputs[0].shape)
-        case "view" | "gather" | "stored":
-            return index_limit(index.inputs[0])
         case "search":
             return index.inputs[0].shape[0] + 1
         case "iota" if isinstance(atom := sizes.as_atom(index["value"]), sizes.Index):
