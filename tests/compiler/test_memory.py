@@ -1,4 +1,5 @@
 import numpy as np
+from differential import agrees
 from plans import plan_of, temporaries
 
 from plait.compiler.memory import peak_bytes
@@ -63,3 +64,12 @@ def test_memory_cannot_run_out_after_an_argument_is_written():
     writing = list(map(plan.writes_argument, plan.steps))
     assert not any(isinstance(step, Allocate) for step in plan.steps[writing.index(True) :])
     assert len(temporaries(plan)) == 2
+
+
+def test_a_result_that_began_in_an_algorithm_owns_its_data():
+    def sorted_columns(table):
+        ordered = np.sort(table, axis=0)
+        ordered[0] = -1
+        return ordered
+
+    assert agrees(sorted_columns, GRID.T)(GRID.T).flags.owndata

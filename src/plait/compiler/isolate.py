@@ -23,7 +23,10 @@ def isolate(graph: Graph) -> Graph:
 
     def own_output(node: Node, axes: tuple[int, ...]) -> Output:
         # An array that an algorithm made would not own its data in another order of axes.
-        maker = node.inputs[0] if node.op == "result" else node
+        maker = node
+        while base := base_of(maker):
+            maker = base
+        maker = maker.inputs[0] if maker.op == "result" else maker
         return Output(own(result.add("stored", node) if axes and maker.op in RUN_AS_CALLS - {"call"} else node), axes)
 
     result.outputs = [own_output(*output) for output in result.outputs]
