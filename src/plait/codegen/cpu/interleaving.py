@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.lanes import Lanes, Place, store_masked
 from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE
 from plait.codegen.values import Value
 from plait.ir import sizes
@@ -46,4 +46,4 @@ def store_group(first: Place, values: Sequence[Value], lanes: Lanes) -> None:
     parts = [value.splat(width) for value in values] + [values[0].like(0).splat(width)] * (4 - count)
     low, high = (parts[k].shuffle(range(2 * width), parts[k + 1]) for k in (0, 2))
     whole = low.shuffle([k % count * width + k // count for k in range(count * width)], high)
-    first.memory.store(first.offset, whole, _widened(lanes, count))
+    store_masked(first.memory, first.offset, whole, _widened(lanes, count))

@@ -121,10 +121,20 @@ def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") ->
     if combiner != "assign":
         value = elementwise.apply(combiner, load(place, lanes), value)
     if lanes.width == 1 or stride == 1:
-        memory.store(offset, value, lanes.mask)
+        store_masked(memory, offset, value, lanes.mask)
     else:
         start, places, mask = _spread(value.builder, lanes, stride)
-        memory.store(offset + start, value.shuffle(_lane_at(places, abs(stride))), mask)
+        store_masked(memory, offset + start, value.shuffle(_lane_at(places, abs(stride))), mask)
+
+
+def store_masked(memory: Pointer, offset: Value, value: Value, mask: Value | None) -> None:
+    """If LLVM 22 knows that one lane is on, it stores a narrowed integer at its old width (llvm-project#179489).
+
+    So the mask is made to depend on something that is always true, but that LLVM cannot know.
+    """
+    if mask is not None and mask.lanes > 1 and memory.dtype.kind != "f" and memory.dtype.itemsize < 8:
+        mask &= memory.address != 0
+    memory.store(offset, value, mask)
 
 
 def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) -> None:
@@ -178,7 +188,7 @@ def store_packed(memory: Pointer, offset: Value, value: Value, mask: Value, spar
             memory[at] = packed
     with b.otherwise():
         for at, packed, count in pieces:
-            memory.store(at, packed, first_lanes(count, width))
+            store_masked(memory, at, packed, first_lanes(count, width))
 
 
 def _packed(register: Value, mask: Value) -> Value:
