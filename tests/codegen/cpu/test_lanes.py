@@ -10,3 +10,12 @@ def test_a_tail_of_one_narrowed_lane_leaves_its_neighbor_alone(width, wide, narr
         return x.transpose(0, 2, 1).astype(narrow, order="C")
 
     agrees(transposed, np.arange(1, 1 + 2 * width * 40, dtype=wide).reshape(2, width, 40))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "f8"])
+def test_a_scan_keeps_its_order_through_three_loops(dtype):
+    def scans(x):
+        pairs = (x[:, 1:, None] + np.arange(2)).ravel()
+        return np.cumsum(pairs), np.minimum.accumulate(pairs), np.cumsum(np.repeat(x[:, 1:] > 0, 3))
+
+    agrees(scans, np.random.default_rng(0).integers(-99, 99, (5, 33)).astype(dtype))

@@ -108,11 +108,15 @@ def body_cost(loop: Loop) -> float:
     return sum(map(own_cost, walk(loop.body)))
 
 
-def ordered_folds(loop: Loop) -> list[Element]:
-    """The float sums and products that `loop` adds to but that no loop inside it holds."""
+def _open_steps(loop: Loop) -> list[Accumulate]:
+    """The steps in `loop` of reductions and scans that no loop inside it holds."""
     inside = {fold for inner in walk(loop.body) if isinstance(inner, Loop) for fold in inner.folds}
-    steps = (statement.element for statement in walk(loop.body) if isinstance(statement, Accumulate))
-    return [fold for fold in steps if fold not in inside and depends_on_order(fold.node)]
+    return [step for step in walk(loop.body) if isinstance(step, Accumulate) and step.element not in inside]
+
+
+def ordered_folds(loop: Loop) -> list[Element]:
+    """The float sums and products that run across the steps of `loop`."""
+    return [step.element for step in _open_steps(loop) if depends_on_order(step.element.node)]
 
 
 def only_inner_loop(loop: Loop) -> Loop | None:
@@ -163,8 +167,8 @@ class Vectorizer:
                 bounds = [at for element in bounds_of(inner.variable) for at in element.at]
                 if inner.variable in self._counted or (not is_predicate(inner) and _varies(loop.variable, *bounds)):
                     return False
-        scans = [s for s in walk(loop.body) if isinstance(s, Accumulate) and s.element.node.op == "scan"]
-        if any(step.element in loop.folds and all(step not in x.body for x in direct) for step in scans):
+        scans = [step for step in _open_steps(loop) if step.element.node.op == "scan"]
+        if any(all(step not in x.body for x in direct) for step in scans):
             return False
         # The same goes for scatters, where the last of several writes wins.
         unordered = [s for s in walk(loop.body) if isinstance(s, Store) and not s.distinct]
