@@ -17,7 +17,7 @@ def _can_move(value):
 
 
 def _root(array):
-    while isinstance(array.base, np.ndarray):
+    while getattr(array, "base", None) is not None:
         array = array.base
     return array
 
@@ -39,7 +39,7 @@ def _call(jitted, /, *args, call_as_it_is=Jitted.__call__, **kwargs):
     if current_visit():
         return call_as_it_is(jitted, *args, **kwargs)
     gpu, results = gpu_named("cuda"), []
-    arrays = [leaf for _, leaf in trees.leaves((args, kwargs)) if _can_move(leaf)]
+    arrays = [leaf for leaf in trees.leaves((args, kwargs)) if _can_move(leaf)]
     moved = [gpu.as_cupy(array) for array in Visit(gpu, stay=True).place(arrays)]
 
     def call(visit, arguments):
@@ -54,6 +54,10 @@ def _call(jitted, /, *args, call_as_it_is=Jitted.__call__, **kwargs):
     finally:
         for here, there in zip(arrays, moved, strict=True):
             here[...] = plait.to_device(there, "cpu")
+        back = {id(new): (new, old) for old, new in made.values()}
+        for old, new in made.values():
+            if old is not new and trees.children(old) is not None:
+                trees.refill(old, new, lambda part: trees.replaced(part, transfers.to_host, back))
     return results[0]
 
 

@@ -66,7 +66,7 @@ class _UnownedMemory:
 
 class _MemoryPointer:
     def __init__(self, mem, offset):
-        self.mem, self.ptr = mem, mem.ptr + offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
 def _alloc(size):

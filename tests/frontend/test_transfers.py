@@ -92,6 +92,15 @@ def test_results_alias_as_in_numpy(gpu):
         assert all(map(np.array_equal, here(results), views.__wrapped__(host)))
 
 
+def test_stride_tricks_view_the_gpus_memory(gpu):
+    def windows(x):
+        return [np.lib.stride_tricks.sliding_window_view(y, 3) for y in (x, x * 2)]
+
+    jitted = plait.jit(windows, strict=True)
+    for x in (np.arange(9), np.arange(50, 70)):
+        assert all(map(np.array_equal, here(jitted(there(x))), windows(x)))
+
+
 def test_overlapping_arguments(gpu):
     def shift(a, b):
         a += b
@@ -220,7 +229,7 @@ def test_tensors_come_back_as_tensors_on_pytorchs_stream(machine, monkeypatch):
 
         def __init__(self, array):
             self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
-            self.__dlpack_device__ = array.__dlpack_device__
+            self.device = types.SimpleNamespace(index=array.data.device_id)
 
     cuda = types.SimpleNamespace(current_stream=lambda index: types.SimpleNamespace(cuda_stream=5 + index))
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=Tensor, cuda=cuda, from_dlpack=Tensor))

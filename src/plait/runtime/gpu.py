@@ -52,18 +52,23 @@ def cuda_in_use() -> bool:
     return "cupy" in sys.modules or ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized())
 
 
+@functools.lru_cache(256)
+def _library_of(kind: type) -> str | None:
+    arrays = (("torch", "Tensor"), ("cupy", "ndarray"))
+    return next((name for name, array in arrays if issubclass(kind, getattr(sys.modules.get(name), array, ()))), None)
+
+
 def is_tensor(value: Any) -> bool:
-    return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+    return _library_of(type(value)) == "torch"
 
 
 def is_on_gpu(value: Any) -> bool:
-    if is_tensor(value):
-        return bool(value.is_cuda)
-    return issubclass(type(value), getattr(sys.modules.get("cupy"), "ndarray", ()))
+    library = _library_of(type(value))
+    return bool(value.is_cuda if library == "torch" else library)
 
 
 def gpu_of(array: Any) -> int:
-    return int(array.__dlpack_device__()[1])
+    return int(array.device.index if is_tensor(array) else array.data.device_id)
 
 
 def describe(array: Any) -> DeviceArray:

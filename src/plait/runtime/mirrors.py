@@ -7,26 +7,23 @@ Only if the host must see data are mirrors filled. From then on they are ordinar
 
 from __future__ import annotations
 
-import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from plait.runtime.gpu import DeviceArray, Gpu, describe, gpu_of, is_on_gpu
 
 Array: TypeAlias = np.ndarray[Any, Any]
+_BYTE = np.dtype(np.uint8)
 
 
-class _Mirror(np.ndarray[Any, Any]):
-    """Bytes that stand for those from `address` on."""
-
-    address: int
-    owners: Any
-    visit: object  # the token of the visit that it is a mirror for
+class _Mirror(NamedTuple):
+    host: weakref.ref[Array]  # it owns its memory, and the device's is let go with it
+    device: DeviceArray  # laid out alike, with no gaps
 
 
 def _span(array: DeviceArray) -> tuple[int, int]:
@@ -55,62 +52,60 @@ def _at(address: int, array: Array, owner: Any) -> DeviceArray:
 
 
 class Visit:
-    """One call's use of a GPU. Unless its results `stay` there, each launch copies them to the host."""
+    """One call's use of a GPU, as a context. Unless its results `stay` there, each launch copies them to the host."""
 
     def __init__(self, gpu: Gpu, *, stay: bool) -> None:
         self.gpu, self.stay = gpu, stay
         self.has_left = False  # whether the mirrors have been filled
         self.originals: dict[int, tuple[Array, Any]] = {}  # the caller's arrays, by the identity of their stand-ins
-        self._token = object()
         self._stand_ins: dict[int, Array] = {}
-        self._results: list[weakref.ref[_Mirror]] = []
-        self._outside: list[_Mirror] = []
-        self._as_fetched: list[Array] = []
+        self._mirrors: dict[int, _Mirror] = {}  # by the identity of their host arrays
+        self._outside: list[tuple[int, int, Array]] = []  # the mirrors of the caller's memory, with its bounds
+        self._as_fetched: list[bytes] = []
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        outer, _active.visit = _active.visit, self
-        try:
-            yield
-        finally:
-            _active.visit = outer
+    def __enter__(self) -> None:
+        self._outer, _active.visit = _active.visit, self
 
-    def _new_mirror(self, low: int, high: int, owners: Any) -> _Mirror:
-        mirror = _Mirror(high - low, np.uint8)
-        mirror.address, mirror.owners, mirror.visit = low, owners, self._token
-        return mirror
+    def __exit__(self, *_: object) -> None:
+        _active.visit = self._outer
+        self._mirrors.clear()
+        # Mapping a large mirror takes longer than a launch, and the next call likely needs the same.
+        _active.spare = [] if self.has_left else [host for _, _, host in self._outside]
 
-    def _mirror_of(self, array: Array) -> _Mirror | None:
-        base = array.base
-        while type(base) is np.ndarray:
-            base = base.base
-        return base if type(base) is _Mirror and base.visit is self._token else None
-
-    @staticmethod
-    def _within(mirror: _Mirror, array: DeviceArray) -> Array:
-        return np.ndarray(array.shape, array.dtype, mirror, array.address - mirror.address, array.strides)
+    def _new_mirror(self, array: DeviceArray, host: Array | None = None) -> Array:
+        host = np.ndarray(array.shape, array.dtype, strides=array.strides) if host is None else host
+        key, mirrors = id(host), self._mirrors
+        mirrors[key] = _Mirror(weakref.ref(host, lambda _: mirrors.pop(key, None)), array)
+        return host
 
     # Coming in
 
     def admit(self, originals: Sequence[Any]) -> None:
         """Makes stand-ins for CuPy arrays or tensors. Those that overlap share a mirror."""
-        arrays = [describe(original) for original in originals]
+        arrays = list(map(describe, originals))
         for low, high, numbers in _stretches(arrays):
-            mirror = self._outside_mirror(low, high, [originals[number] for number in numbers])
-            for number in numbers:
-                stand_in = self._stand_ins[id(originals[number])] = self._within(mirror, arrays[number])
-                self.originals[id(stand_in)] = stand_in, originals[number]
+            members = [arrays[number] for number in numbers]
+            for array, stand_in in zip(members, self._stand_ins_within(low, high, members), strict=True):
+                self._stand_ins[id(array.owner)] = stand_in
+                self.originals[id(stand_in)] = stand_in, array.owner
 
-    def _outside_mirror(self, low: int, high: int, owners: list[Any]) -> _Mirror:
-        for mirror in self._outside:
-            if low < mirror.address + len(mirror) and mirror.address < high:
-                if low < mirror.address or mirror.address + len(mirror) < high:
+    def _stand_ins_within(self, low: int, high: int, arrays: list[DeviceArray]) -> list[Array]:
+        for start, end, host in self._outside:
+            if low < end and start < high:
+                if low < start or end < high:
                     raise ValueError("GPU arrays that partly overlap must all be passed as arguments")
-                return mirror
-        self._outside.append(mirror := self._new_mirror(low, high, owners))
-        if self.has_left:
-            self._fetch_outside(mirror)
-        return mirror
+                break
+        else:
+            alone = len(arrays) == 1 and arrays[0].strides is None
+            whole = arrays[0] if alone else DeviceArray(low, (high - low,), _BYTE, arrays)
+            start, host = low, self._new_mirror(whole, _active.take_spare(whole))
+            self._outside.append((low, high, host))
+            if self.has_left:
+                self.gpu.read(low, host)
+                self._as_fetched.append(host.tobytes())
+            if alone:
+                return [host]
+        return [np.ndarray(x.shape, x.dtype, host, x.address - start, x.strides) for x in arrays]
 
     def stand_in(self, original: Any) -> Array:
         if id(original) not in self._stand_ins:
@@ -126,18 +121,21 @@ class Visit:
         return None if self.has_left else self._mirrored(array)
 
     def _mirrored(self, array: Array) -> DeviceArray | None:
-        if (mirror := self._mirror_of(array)) is None:
+        owner: Any = array
+        while (base := getattr(owner, "obj" if type(owner) is memoryview else "base", None)) is not None:
+            owner = base
+        if (mirror := self._mirrors.get(id(owner))) is None:
             return None
-        return _at(mirror.address + array.ctypes.data - mirror.ctypes.data, array, mirror.owners)
+        if array is owner:
+            return mirror.device
+        return _at(mirror.device.address + array.ctypes.data - owner.ctypes.data, array, mirror.device.owner)
 
     def result(self, array: DeviceArray) -> Array:
         """A launch's result, which has no gaps, as the host sees it."""
-        if self.has_left or not self.stay:
-            self.gpu.read(array.address, host := np.ndarray(array.shape, array.dtype, strides=array.strides))
-            return host
-        mirror = self._new_mirror(*_span(array), array.owner)
-        self._results.append(weakref.ref(mirror))
-        return self._within(mirror, array)
+        if self.stay and not self.has_left:
+            return self._new_mirror(array)
+        self.gpu.read(array.address, host := np.ndarray(array.shape, array.dtype, strides=array.strides))
+        return host
 
     # Going out
 
@@ -145,30 +143,29 @@ class Visit:
         """Fills every mirror, since code that plait cannot see into is about to run."""
         if not self.has_left:
             self.has_left = True
-            for mirror in self._outside:
-                self._fetch_outside(mirror)
-            for result in (reference() for reference in self._results):
-                if result is not None:
-                    self.gpu.read(result.address, result)
-                    result.visit = result.owners = None
-
-    def _fetch_outside(self, mirror: _Mirror) -> None:
-        self.gpu.read(mirror.address, mirror)
-        self._as_fetched.append(np.array(mirror))
+            outside = {id(host) for _, _, host in self._outside}
+            for key, mirror in list(self._mirrors.items()):
+                if (host := mirror.host()) is not None:
+                    self.gpu.read(mirror.device.address, host)
+                if key not in outside:
+                    self._mirrors.pop(key, None)
+            self._as_fetched = [host.tobytes() for _, _, host in self._outside]
 
     def write_back(self) -> None:
         """Gives the caller's arrays what the host has written to their mirrors."""
-        for mirror, fetched in zip(self._outside, self._as_fetched, strict=False):
-            if not np.array_equal(mirror, fetched):
-                self.gpu.write(mirror.address, mirror)
+        for (address, _, host), fetched in zip(self._outside, self._as_fetched, strict=False):
+            if host.tobytes() != fetched:
+                self.gpu.write(address, host)
 
     def place(self, arrays: Sequence[Array]) -> list[DeviceArray]:
         """`arrays` on the device, with the same strides and overlaps. Those that are not there yet are copied."""
         placed = [self._mirrored(array) for array in arrays]
         missing = [number for number, array in enumerate(placed) if array is None]
+        if not missing:
+            return placed  # type: ignore[return-value]
         on_host = [_at(arrays[number].ctypes.data, arrays[number], None) for number in missing]
         for low, high, numbers in _stretches(on_host):
-            memory = self.gpu.empty((high - low,), np.dtype(np.uint8))
+            memory = self.gpu.empty((high - low,), _BYTE)
             self.gpu.write_bytes(memory.address, low, high - low)
             for array, number in ((on_host[number], missing[number]) for number in numbers):
                 placed[number] = array._replace(address=memory.address + array.address - low, owner=memory.owner)
@@ -176,7 +173,13 @@ class Visit:
 
 
 class _Active(threading.local):
-    visit: Visit | None = None
+    def __init__(self) -> None:
+        self.visit: Visit | None = None
+        self.spare: list[Array] = []  # untouched mirrors
+
+    def take_spare(self, like: DeviceArray) -> Array | None:
+        fitting = (at for at, host in enumerate(self.spare) if host.shape == like.shape and host.dtype == like.dtype)
+        return None if (at := next(fitting, None)) is None else self.spare.pop(at)
 
 
 _active = _Active()
@@ -192,10 +195,13 @@ def mirrored(value: Any) -> Any:
 
 
 def readable(array: Array) -> Array:
-    """`array`, or a copy of what it mirrors."""
+    """`array`, or a copy of what it mirrors, in the same memory order."""
     visit = _active.visit
     source = visit.on_gpu(array) if visit and type(array) is np.ndarray else None
-    return visit.gpu.download(source) if visit and source else array
+    if not (visit and source):
+        return array
+    np.copyto(copy := np.empty_like(array), visit.gpu.download(source))
+    return copy
 
 
 def leave_gpu() -> None:

@@ -4,36 +4,44 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 
 
+@functools.lru_cache(256)
+def _is_leaf(kind: type) -> bool:
+    is_sequence = kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return not (is_sequence or issubclass(kind, dict) or dataclasses.is_dataclass(kind))
+
+
 def children(value: Any) -> dict[Any, Any] | None:
     """By position, key or name. None for a leaf."""
     kind = type(value)
+    if _is_leaf(kind):
+        return None
     if issubclass(kind, dict):
         return dict(dict.items(value))
-    if kind is list or kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+    if issubclass(kind, list | tuple):
         return {} if _ATOMS.issuperset(map(type, value)) else dict(enumerate(value))
-    if hasattr(kind, "__dataclass_fields__"):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return None
+    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
 
 
-def leaves(tree: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each leaf that is no plain number or string, with the keys that lead to it."""
-    pending: list[tuple[tuple[Any, ...], Any]] = [((), tree)]
-    seen = set()
-    while pending:
-        path, value = pending.pop()
-        if type(value) not in _ATOMS and id(value) not in seen:
-            seen.add(id(value))
-            if (parts := children(value)) is None:
-                yield path, value
-            else:
-                pending += [((*path, key), part) for key, part in reversed(parts.items())]
+def leaves(tree: Any) -> list[Any]:
+    """Each leaf that is no plain number or string, once."""
+    found: list[Any] = []
+    replaced(tree, lambda leaf: found.append(leaf) or leaf, {})  # type: ignore[func-returns-value]
+    return found
+
+
+def path_to(leaf: Any, tree: Any) -> list[Any]:
+    """The keys that lead to it."""
+    pending: list[tuple[list[Any], Any]] = [([], tree)]
+    while (entry := pending.pop(0))[1] is not leaf:
+        pending += [([*entry[0], key], part) for key, part in (children(entry[1]) or {}).items()]
+    return entry[0]
 
 
 def replaced(tree: Any, change: Callable[[Any], Any], made: dict[int, tuple[Any, Any]]) -> Any:

@@ -32,6 +32,13 @@ def test_sort_relabel_search_and_member(dtype):
     agrees_on(all_algorithms, [(keys(dtype, n), keys(dtype, 90, seed=n % 2)) for n in (2, 41, 3000)])
 
 
+@pytest.mark.parametrize(("dtype", "low", "span"), [("i8", -100, 256), ("i8", 2**40, 2**16 + 1), ("u8", 0, 2**64)])
+def test_many_keys_are_sorted_by_the_bytes_that_differ(dtype, low, span):
+    x = np.random.default_rng(0).integers(low, low + span, 33_000, dtype)
+    x[5:7] = low + span - 1, low
+    agrees_on(lambda x: np.argsort(x, kind="stable"), [(x,)])
+
+
 def test_no_keys():
     agrees_on(lambda x: all_algorithms(x[x > 99], x), [(np.arange(5),)])
 

@@ -51,8 +51,11 @@ def test_few_long_rows_and_columns(agree):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_short_sums_keep_their_order(agree, dtype):
-    agree(lambda x: x.sum(), *([uneven(n, dtype=dtype)] for n in (3, 5, 6, 7, 7, 7)))
-    agree(lambda x: (x.sum(axis=1), x.T.copy().sum(axis=0)), *([uneven(50, n, dtype=dtype)] for n in (3, 5, 7)))
+    agree(lambda x: (x.sum(), np.cumsum(x)), *([uneven(n, dtype=dtype)] for n in (3, 5, 6, 7, 7, 7)))
+    agree(
+        lambda x: (x.sum(axis=1), x.cumsum(axis=1), x.T.copy().sum(axis=0)),
+        *([uneven(50, n, dtype=dtype)] for n in (3, 5, 7)),
+    )
     masks = [rng.permutation(9000) < count for count in (0, 3, 5, 6, 7, 7, 7)]
     agree(lambda x, mask: x[mask].sum(), *([uneven(9000, dtype=dtype), mask] for mask in masks))
     counts = np.bincount([5, 5, 5, 40, 41, 900, 900], minlength=1000)

@@ -16,12 +16,15 @@ from plait.codegen.algorithms.keys import GOLDEN, code_of
 from plait.codegen.builder import Module
 from plait.codegen.cuda import atomics
 from plait.codegen.cuda.kernels import enough_blocks
+from plait.codegen.cuda.teams import Running, Team
 from plait.codegen.cuda.threads import BLOCK, ENTRY, RELAXED, UINT32, Thread, kernel_in
+from plait.codegen.reductions import Reducer
 from plait.codegen.values import UINT64, Pointer, Value, high_product, where
 from plait.ir.primitives import BOOL, INT64, DType
 from plait.runtime.gpu import DeviceArray, Gpu
 from plait.runtime.ptx import DeviceFunction
 
+_WORTH_A_SURVEY = 1 << 15  # keys
 _FREE = -1  # in a hash table, where all other slots hold the place of a key
 
 
@@ -49,10 +52,6 @@ def _size(array: DeviceArray) -> int:
     return math.prod(array.shape)
 
 
-def _codes_like(gpu: Gpu, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-    return gpu.empty(shape, np.dtype(f"u{dtype.itemsize}"))
-
-
 @_Routine
 def _fill(thread: Thread, count: Value, out: Pointer, value: Value) -> None:
     with thread.across_grid(count) as i:
@@ -63,9 +62,43 @@ def _fill(thread: Thread, count: Value, out: Pointer, value: Value) -> None:
 
 
 @_Routine
-def _encode(thread: Thread, count: Value, keys: Pointer, codes: Pointer) -> None:
+def _survey(thread: Thread, count: Value, keys: Pointer, found: Pointer) -> None:
+    """`found` gets the highest code, and the highest complement of one."""
+    highest = Reducer("maximum", UINT64)
+    ends = [Running(thread.b, highest) for _ in range(2)]
     with thread.across_grid(count) as i:
-        codes[i] = code_of(keys[i])
+        code = code_of(keys[i]).to(UINT64)
+        for end, value in zip(ends, (code, ~code), strict=True):
+            end.absorb((value,))
+    for number, end in enumerate(ends):
+        [value] = Team(thread, BLOCK).reduce(highest, end.state)
+        with thread.b.when(thread.number == 0):
+            atomics.combine(found + number, "maximum", value)
+
+
+@_Routine
+def _encode(thread: Thread, count: Value, keys: Pointer, lowest: Value, codes: Pointer) -> None:
+    with thread.across_grid(count) as i:
+        codes[i] = (code_of(keys[i]).to(INT64) - lowest).to(codes.dtype)
+
+
+def _sorting_order(gpu: Gpu, keys: DeviceArray) -> DeviceArray:
+    """CuPy sorts the keys' codes: of floats, it would tell the zeros apart and put some NaNs first.
+
+    Its radix sort takes a pass for each byte, so many keys get codes no wider than their range.
+    """
+    count, lowest, width = _size(keys), 0, np.dtype(f"u{keys.dtype.itemsize}")
+    if not count:
+        return gpu.empty(keys.shape, INT64)
+    if count >= _WORTH_A_SURVEY and keys.dtype.kind in "iu":
+        _fill(gpu, 2, found := gpu.empty((2,), UINT64), 0)
+        _survey(gpu, count, keys, found)
+        highest, complement = gpu.download(found)
+        lowest, width = int((~complement).astype(INT64)), np.min_scalar_type(int(highest - ~complement))
+    if keys.dtype.kind in "iu" and width.itemsize == keys.dtype.itemsize:
+        return gpu.argsort(keys)
+    _encode(gpu, count, keys, lowest, codes := gpu.empty(keys.shape, width))
+    return gpu.argsort(codes)
 
 
 @_Routine
@@ -75,11 +108,7 @@ def _permute(thread: Thread, count: Value, source: Pointer, order: Pointer, leng
 
 
 def sort(gpu: Gpu, keys: DeviceArray, *payloads: DeviceArray, wanted: tuple[bool, ...]) -> list[DeviceArray | None]:
-    """CuPy sorts the keys' codes: for floats it would tell the zeros apart, and put some NaNs first."""
-    count, codes = _size(keys), keys
-    if keys.dtype.kind not in "iu":
-        _encode(gpu, count, keys, codes := _codes_like(gpu, keys.shape, keys.dtype))
-    order = gpu.argsort(codes) if count else gpu.empty(keys.shape, INT64)
+    count, order = _size(keys), _sorting_order(gpu, keys)
 
     def permuted(source: DeviceArray) -> DeviceArray:
         _permute(gpu, count, source, order, keys.shape[-1], out := gpu.empty(source.shape, source.dtype))
@@ -201,9 +230,9 @@ def _first_places(thread: Thread, count: Value, taken: Pointer, table: Pointer, 
 
 
 @_Routine
-def _distinct_codes(thread: Thread, count: Value, taken: Pointer, table: Pointer, keys: Pointer, out: Pointer) -> None:
+def _distinct_keys(thread: Thread, count: Value, taken: Pointer, table: Pointer, keys: Pointer, out: Pointer) -> None:
     with thread.across_grid(count) as i:
-        out[i] = code_of(keys[table[taken[i + 1]]])
+        out[i] = keys[table[taken[i + 1]]]
 
 
 @_Routine
@@ -233,11 +262,10 @@ def relabel(gpu: Gpu, keys: DeviceArray, *, order: str, wanted: tuple[bool, ...]
     found = int(gpu.download(taken._replace(shape=())))
     distinct, firsts = gpu.empty((found,), keys.dtype), gpu.empty((found,), INT64)
     if order == "first":
-        _first_places(gpu, found, taken, table, codes := gpu.empty((found,), table.dtype))
+        _first_places(gpu, found, taken, table, unordered := gpu.empty((found,), table.dtype))
     else:
-        _distinct_codes(gpu, found, taken, table, keys, codes := _codes_like(gpu, (found,), keys.dtype))
-    if found:
-        _rank(gpu, found, gpu.argsort(codes), taken, table, keys, distinct, firsts)
+        _distinct_keys(gpu, found, taken, table, keys, unordered := gpu.empty((found,), keys.dtype))
+    _rank(gpu, found, _sorting_order(gpu, unordered), taken, table, keys, distinct, firsts)
     counts = [gpu.empty((found,), INT64)] if wanted[3] else []
     for tally in counts:
         _fill(gpu, found, tally, 0)

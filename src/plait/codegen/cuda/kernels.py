@@ -100,7 +100,7 @@ class KernelCode:
         team = mapping.team or mapping.team_for(max(lengths), resident * BLOCK // rows)
         few = min(2 * resident, MOST_BLOCKS)
         if mapping.in_order:
-            each = -(-rows // (few * WARPS))
+            each = rows if rows < SHORT_AXIS else -(-rows // (few * WARPS))
             each += -each % WARP if each > WARP else 0
             return -(-rows // (each * WARPS)), {TEAM: team, ROWS_FOR_EACH_WARP: each}
         blocks = -(-rows * team // (BLOCK * self._at_once))

@@ -87,7 +87,7 @@ class Mapping:
             nest, body = [*nest, inner.variable], [*body[:-1], *inner.body]
         extents = tuple(variable.extent for variable in nest)
         flat = Flat(0, sizes.product(extents))
-        self.rows = Loop(flat, body, outer.folds)
+        self.rows = Loop(flat, sorted(body, key=lambda each: not _is_plain_load(each)), outer.folds)
         self.indices: dict[Atom, Size] = dict(zip(nest, sizes.unravel(flat.size, extents), strict=True))
 
         shared = list(self._shared_loops(body))
@@ -129,6 +129,12 @@ class Mapping:
 
 def total_of(carry: Carry) -> Node:
     return carry.total if isinstance(carry, Run) else carry.node.inputs[1]
+
+
+def _is_plain_load(statement: Statement) -> bool:
+    """These come first, so that a thread waits for memory once."""
+    at = statement.element.at if isinstance(statement, Load) else None
+    return at is not None and not any(isinstance(atom, Loaded) for atom in sizes.atoms(*at))
 
 
 def _only_loop(body: list[Statement]) -> Loop | None:

@@ -179,7 +179,8 @@ class _Run:
     def _call(self, call: Call) -> bool:
         node, inputs = call.node, [self._array(given) for given in call.node.inputs]
         if node.op == "call":
-            results = self._library_call(node, inputs) if self._checks_hold() else None
+            with np.errstate(all="ignore"):
+                results = self._library_call(node, inputs) if self._checks_hold() else None
         else:
             dense = [self.gpu.dense(array) for array in inputs]
             wanted = tuple(result is not None for result in call.results)

@@ -8,12 +8,13 @@ from dataclasses import replace
 from plait.codegen.cuda.folds import Accumulator, start_of_warp
 from plait.codegen.cuda.loops import LoopEmitter, Point, order_in_run
 from plait.codegen.cuda.mapping import Carry, Mapping, steps_at_once, total_of
-from plait.codegen.cuda.teams import Running, Team, choose, nothing
+from plait.codegen.cuda.teams import Running, Team, choose, is_float_sum, nothing
 from plait.codegen.cuda.threads import BLOCK, UINT32, WARP, WARPS, Thread, count_bits
 from plait.codegen.reductions import Reducer, State
 from plait.codegen.values import Value, intrinsic, larger, smaller, where
 from plait.ir import sizes
 from plait.ir.kernel import (
+    SHORT_AXIS,
     Accumulate,
     Compute,
     Element,
@@ -63,6 +64,9 @@ class RowEmitter(LoopEmitter):
         count, stop = steps_at_once(loop), self.size(loop.extent)
         if self.mapping.in_order:
             place, width = thread.lane // self.team.size, WARP // self.team.size
+            if any(isinstance(carry, Element) and is_float_sum(carry.node) for carry in self.mapping.carries):
+                width = where(stop < SHORT_AXIS, 1, width)  # one at a time, in NumPy's order
+                place = where(place < width, place, stop)
             start = (thread.block * WARPS + thread.warp) * thread.word(ROWS_FOR_EACH_WARP)
             stop, stride = smaller(start + thread.word(ROWS_FOR_EACH_WARP), stop), width * count
         else:
