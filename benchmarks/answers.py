@@ -1,12 +1,12 @@
 """A workload's inputs and NumPy's answer to them, and the check of another answer against it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 # Room for reordered sums and other polynomials, but not for computing in a narrower type.
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
@@ -41,9 +41,9 @@ def difference(actual: Any, expected: Any) -> str | None:
 class Answer:
     """What NumPy returns for some inputs, and what it leaves in them."""
 
-    def __init__(self, program: str, inputs: Sequence[Any]) -> None:
+    def __init__(self, program: str, inputs: Sequence[Any], registry: Mapping[str, Workload] = WORKLOADS) -> None:
         self.arguments = deepcopy(inputs)
-        self.results = as_tuple(WORKLOADS[program].function(*self.arguments))
+        self.results = as_tuple(registry[program].function(*self.arguments))
         self.written = [new for old, new in zip(inputs, self.arguments, strict=True) if not np.array_equal(old, new)]
 
     @property

@@ -65,3 +65,16 @@ def test_the_rank_decides_whether_there_are_residuals():
 @pytest.mark.parametrize("source", ["L.inv(x)", "L.det(x[0])", "L.solve(x[:3], x[:2, 0])", "L.qr(x, 'q')"])
 def test_errors_are_numpys(source):
     falls_back(linalg(source), normal(5, 3))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
+def test_polyfit_of_selected_points(dtype):
+    x, y = np.arange(-20, 20).astype(dtype), np.random.default_rng(0).normal(size=40).astype(np.float32)
+    agrees(lambda x, y: np.polyfit(x[y < 1], y[y < 1], 2), x, y, exact=False)
+
+
+def test_polyfit_still_warns_of_a_low_rank():
+    fit = plait.jit(lambda x: np.polyfit(x, x, 2))
+    fit(np.arange(9.0))
+    with pytest.warns(np.exceptions.RankWarning):
+        fit(np.ones(9))

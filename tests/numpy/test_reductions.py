@@ -70,3 +70,20 @@ def test_an_empty_selection_has_no_maximum_and_its_mean_is_nan():
 )
 def test_the_rest_runs_or_raises_in_numpy(source):
     falls_back(function(source), np.abs(values((5, 3))))
+
+
+@pytest.mark.parametrize("ufunc", [np.subtract, np.divide, np.hypot, np.logaddexp])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_any_ufunc_reduces_a_short_axis(ufunc, keepdims):
+    x = np.random.default_rng(0).normal(size=(20, 3, 4))
+    agrees(lambda x: ufunc.reduce(x, 1, keepdims=keepdims), x, exact=ufunc in (np.subtract, np.divide))
+
+
+@pytest.mark.parametrize("ufunc", [np.logaddexp, np.logaddexp2])
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_of_exponentials_does_not_overflow(ufunc, axis, dtype):
+    x = np.random.default_rng(0).normal(size=(20, 30)).round(1).astype(dtype) + 2000
+    agrees(lambda x: ufunc.reduce(x, axis), x, exact=False)
+    x[0], x[1, :2], x[2, 5], x[3, 7] = -np.inf, np.inf, np.nan, -np.inf
+    agrees(lambda x: ufunc.reduce(x, axis), x, exact=False)

@@ -151,11 +151,6 @@ def adopt(value: Any) -> Any:
     return current().heap.adopt(value)
 
 
-def importing(name: str, level: int) -> None:
-    if level or name.partition(".")[0] not in ("numpy", "math"):
-        escape(f"it imports {name}")
-
-
 def identical(a: Any, b: Any) -> bool:
     trace = current()
     if a is b:

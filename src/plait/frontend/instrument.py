@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from bytecode import BinaryOp, Bytecode, Instr, Label
 from bytecode.instr import CellVar
 
-from plait.frontend import hooks, versions
+from plait.frontend import hooks, standard_library, versions
 from plait.frontend.iteration import delegate, iterate
 from plait.ir.graph import Source
 from plait.tracing.context import Declined, require
@@ -32,7 +32,7 @@ _HARMLESS = frozenset(
     LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST STORE_FAST STORE_FAST_LOAD_FAST DELETE_FAST
     STORE_FAST_STORE_FAST COPY_FREE_VARS BUILD_TUPLE BUILD_SLICE BUILD_STRING LIST_APPEND LIST_TO_TUPLE FOR_ITER END_FOR
     POP_ITER JUMP_FORWARD JUMP_BACKWARD_NO_INTERRUPT RETURN_VALUE RETURN_CONST RETURN_GENERATOR YIELD_VALUE POP_EXCEPT
-    RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE IMPORT_FROM
+    RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE
     MATCH_MAPPING SEND END_SEND CLEANUP_THROW""".split()  # noqa: SIM905
 )
 _READS_ITS_FRAME = frozenset({"eval", "exec", "_getframe", "currentframe", "breakpoint"})
@@ -225,7 +225,9 @@ class _Rewriter:
             case "MAKE_CELL":
                 return [op, versions.load_cell(arg), *self.notify(1, hooks.adopt)]
             case "IMPORT_NAME":
-                return [Instr("COPY", 2), *self.notify(1, hooks.importing, arg), op]
+                return [Instr("COPY", 2), Instr("COPY", 2), *self.notify(2, standard_library.importing, arg), op]
+            case "IMPORT_FROM":
+                return [op, Instr("COPY", 2), *self.hook(2, standard_library.imported, arg)]
         return None
 
     def calls(self, op: Instr, name: str, arg: Any) -> list[Instr] | None:

@@ -14,6 +14,8 @@ import numpy as np
 
 from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
+from plait.numpy.python_folds import OF_AN_ARRAY
+from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, StandIn, current, is_a, require
 from plait.tracing.heap import LONGEST_GUARDED, is_tuple
@@ -231,14 +233,24 @@ def _sorted(iterable: Any, /, *, reverse: Any = False) -> Any:
     return current().heap.adopt(sorted(snapshot(tuple(consumed(iterable))), reverse=frozen(reverse)))
 
 
+def _is_array(value: Any) -> bool:
+    return type(value) in (LazyArray, np.ndarray)
+
+
+def _of_array(builtin: Any, array: Any) -> Any:
+    return dispatch.record(current(), OF_AN_ARRAY[builtin], (array,), {})
+
+
 def _folded(iterable: Any) -> Iterator[Any]:
-    require(type(iterable) not in (LazyArray, np.ndarray), "Python loops over an array")
+    require(not _is_array(iterable), "Python loops over an array")
     return consumed(iterable)
 
 
 @handles(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     require(type(start) not in (str, bytes))
+    if _is_array(iterable) and type(start) is int and not start:
+        return _of_array(sum, iterable)
     items, numbers = _folded(iterable), [start]
     for item in items:  # from Python 3.12, the sum of the leading numbers is compensated for rounding
         if not (is_number(item) and is_number(start)):
@@ -260,16 +272,22 @@ def _product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @handles(any)
 def _any(iterable: Any, /) -> bool:
+    if _is_array(iterable):
+        return bool(invoke(bool, _of_array(any, iterable)))
     return any(invoke(operator.truth, item) for item in _folded(iterable))
 
 
 @handles(all)
 def _all(iterable: Any, /) -> bool:
+    if _is_array(iterable):
+        return bool(invoke(bool, _of_array(all, iterable)))
     return all(invoke(operator.truth, item) for item in _folded(iterable))
 
 
 def _extreme(function: Any, /, *args: Any) -> Any:
     require(len(args) == 1)
+    if _is_array(args[0]):
+        return _of_array(function, args[0])
     items = list(_folded(args[0]))
     return function(items) if len(items) < 2 else invoke(function, *items)
 

@@ -28,6 +28,7 @@ MOST_KINDS = 32  # combinations of the arguments' types, dtypes and ranks that g
 MOST_PATHS = 32  # replays for one such combination
 MOST_VERDICTS = 256  # signatures remembered as not worth tracing; beyond them, none is traced
 MOST_NOVEL_TRACES = 128  # traces that needed a graph not seen before; beyond them, none is traced
+MOST_WARM_UPS = 8  # a cache that keeps missing is an effect like any other
 MOST_FAILURES = 8  # traces that ended in an exception and did not pay
 
 
@@ -98,7 +99,7 @@ class Jitted(Generic[P, R]):
     # Slots keep this state out of the `__dict__` that `functools.wraps` copies from one wrapper to the next.
     __slots__ = (
         *("__dict__", "__weakref__", "_counts", "_extents_seen", "_failures", "_graphs_seen", "_novel_traces"),
-        *("_plain", "_replay", "_replays", "_twins", "_variants", "deterministic", "device", "strict"),
+        *("_plain", "_replay", "_replays", "_twins", "_variants", "_warm_ups", "deterministic", "device", "strict"),
     )
     __wrapped__: Callable[P, R]
     # With these, `inspect` sees a generator or coroutine function for what it is.
@@ -117,7 +118,7 @@ class Jitted(Generic[P, R]):
         self._plain: set[Hashable] = set()
         self._extents_seen: dict[Hashable, int | None] = {}
         self._graphs_seen: set[int] = set()
-        self._novel_traces = self._failures = 0
+        self._novel_traces = self._failures = self._warm_ups = 0
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._replay(args, kwargs)
@@ -198,6 +199,8 @@ class Jitted(Generic[P, R]):
             warn_of_fallback(f"{operation}: {reason}", *source)
         if trace.program.recording:
             self._learn(kinds, trace.program.steps)
+        elif trace.warming and self._warm_ups < MOST_WARM_UPS:
+            self._warm_ups += 1
         elif result is ABANDONED or not trace.worth_repeating:
             self._plain.add(signature)
         return MISS if result is ABANDONED else result

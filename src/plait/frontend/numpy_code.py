@@ -17,7 +17,7 @@ from plait.numpy.index_tricks import SUBSCRIPTS
 from plait.numpy.rounding import all_equal
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Deferred, current, require
+from plait.tracing.context import Deferred, current, kind_of, require
 from plait.tracing.program import Known
 from plait.tracing.table import Attribute
 
@@ -28,6 +28,8 @@ TRACED_AS_WRITTEN = (
     *(np.fix, np.sinc, np.unwrap, np.polyval, np.vander, np.asarray_chkfinite),
     *(np.bartlett, np.blackman, np.hamming, np.hanning),
 )
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
+_NUMBERS = (int, float, complex, np.number, np.bool)
 
 
 def _trace_as_written(function: Any) -> None:
@@ -45,6 +47,24 @@ for _function in TRACED_AS_WRITTEN:
 def _foreign_ufunc(ufunc: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     require(special.adopt(ufunc))
     return dispatch.record(current(), ufunc, args, kwargs)
+
+
+@handles(np.iterable)
+def _iterable(y: Any) -> bool:
+    if kind_of(y) is np.ndarray:
+        return bool(invoke(Attribute("ndim"), y))
+    require(kind_of(y) in (tuple, list, dict, set, str, range, type(None)) or issubclass(kind_of(y), _NUMBERS))
+    require(kind_of(y).__module__ in ("builtins", "numpy"))
+    return hasattr(kind_of(y), "__iter__")
+
+
+@handles(np.array)
+def _array(*args: Any, **kwargs: Any) -> Any:
+    """Code that supports NumPy 1 too spells `copy` with an enum."""
+    mode: Any = kwargs.get("copy")
+    require(type(mode) is np._CopyMode)
+    current().program.expect(current().heap.source_of(mode))
+    return dispatch.record(current(), np.array, args, {**kwargs, "copy": _COPY_MODES[mode.name]})
 
 
 @handles(np.array_equal)

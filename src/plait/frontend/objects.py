@@ -9,6 +9,7 @@ import functools
 import inspect
 import operator
 import sys
+import threading
 import types
 import typing
 import weakref
@@ -51,7 +52,7 @@ class Flags(StandIn):
         return type(np.empty(0).flags)
 
     def read(self, name: str) -> Call:
-        require(name in ("c_contiguous", "f_contiguous"))
+        require(name in ("c_contiguous", "f_contiguous", "writeable"))
         return resolve(Attribute(f"flags.{name}"), (self.array,), {})
 
     def reveal(self) -> Any:
@@ -93,6 +94,8 @@ def _look_up(owner: Any, name: str) -> Any:
     if type(owner) is Flags:
         return owner.read(name)
     require(not is_a(owner, StandIn))
+    if kind is threading.local:
+        return _of_thread(owner, name)
     if name in draws.METHODS.get(kind, ()):
         return types.MethodType(draws.METHODS[kind][name], owner)
     if kind is types.GeneratorType and name in ("send", "close"):
@@ -128,6 +131,17 @@ def _of_module(module: types.ModuleType, name: str) -> Any:
     require(hasattr(module, name) and name in vars(module), "")  # NumPy imports its subpackages on first use
     known = trace.program.let(getattr(module, name), "{}[{}]", vars(module), name)
     return trace.program.expect(known) if type(known.value) is float else trace.heap.admit(known)
+
+
+def _of_thread(local: threading.local, name: str) -> Any:
+    """Each thread finds its own `__dict__`."""
+    trace = current()
+    require(not hasattr(threading.local, name) and name != "__dict__")
+    scope = trace.program.let(vars(local), "{}.__dict__", trace.heap.source_of(local), role="pure")
+    if name in scope.value:
+        return trace.heap.read_item(scope, name)
+    trace.program.check("{} not in {}", name, scope)
+    return ABSENT
 
 
 def _is_inert(found: Any) -> bool:
@@ -203,6 +217,9 @@ def _setattr(owner: Any, name: Any, value: Any, /) -> Any:
     if kind_of(owner) is np.ndarray and type(name) is str and name in ("real", "imag") and owner.dtype.kind == "c":
         require(type(value) is LazyArray or type(value) is np.ndarray or is_number(value))
         return resolve(operator.setitem, (invoke(Attribute(name), owner), ..., value), {})
+    if kind is threading.local and type(name) is str and _of_thread(owner, name) is ABSENT:
+        current().warm_up(f"it gives this thread its {name}")
+        return setattr(owner, name, current().heap.reveal(value))
     found = current().heap.in_class(kind, "__setattr__")
     require(found is object.__setattr__ or found is types.SimpleNamespace.__setattr__)
     return _store_attribute(owner, name, value)

@@ -89,7 +89,7 @@ _METHODS = """
     copy astype fill item reshape ravel flatten transpose swapaxes squeeze diagonal take compress repeat nonzero
     sum prod mean var std any all cumsum reduce accumulate reduceat at outer
 """
-_ATTRIBUTES = "shape ndim size dtype itemsize nbytes T mT flags.c_contiguous flags.f_contiguous"
+_ATTRIBUTES = "shape ndim size dtype itemsize nbytes T mT flags.c_contiguous flags.f_contiguous flags.writeable"
 allow_complex(
     *(ufunc for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc) and ufunc.nout == 1),
     *(getattr(operator, name) for name in _OPERATORS.split()),

@@ -12,11 +12,15 @@ from plait.ir import ops, sizes
 from plait.ir.primitives import BOOL, COMPLEX_DTYPES, DTYPES
 from plait.numpy.blocks import fortran_or_c
 from plait.numpy.operands import as_array, as_dtype, as_flag, as_int, as_node, as_operand, assigned, graph, result_dtype
+from plait.numpy.queries import writeable
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.layout import Order, c_order
 from plait.tracing.scalar import compute
 from plait.tracing.table import implements
+
+_FLAGS = ("C_CONTIGUOUS", "F_CONTIGUOUS", "ALIGNED", "WRITEABLE", "ENSUREARRAY")
+_REQUIREMENTS = {"CONTIGUOUS": "C", "FORTRAN": "F"} | {key: flag[0] for flag in _FLAGS for key in (flag, flag[0])}
 
 
 def order_like(x: LazyArray, order: Any) -> Order:
@@ -62,6 +66,21 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> LazyArray:
 def asfortranarray(a: Any, dtype: Any = None) -> LazyArray:
     x = asarray(a, dtype, "F")
     return x if x.ndim else x.reshaped((1,))
+
+
+@implements(np.require)
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> LazyArray:
+    """A lazy array is always aligned, and never of a subclass."""
+    require(all(name.upper() in _REQUIREMENTS for name in requirements or ()), "a requirement does not compile")
+    wanted = {_REQUIREMENTS[name.upper()] for name in requirements or ()}
+    orders = wanted & {"C", "F"}
+    require(len(orders) < 2, "the requirements contradict each other")
+    x = as_array(a)
+    if wanted and not orders and dtype is not None and x.dtype != as_dtype(dtype):
+        require(x.order == order_like(x, "A"), "the order 'A' does not compile")
+    x = asarray(a, dtype, *orders)
+    require("W" not in wanted or writeable(x))
+    return x
 
 
 @implements(np.copy)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +18,7 @@ from plait.tracing.context import require
 from plait.tracing.error_mode import quietly
 from plait.tracing.extents import smaller
 from plait.tracing.scalar import Scalar
-from plait.tracing.table import implements_complex
+from plait.tracing.table import implements, implements_complex
 
 
 def _lapack(function: Callable[..., Any], args: tuple[Any, ...], *shapes: Shape, **keywords: Any) -> Any:
@@ -192,6 +194,33 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     sample = library.trial(np.linalg.lstsq, x, y, cutoff)
     shapes = [(n, *columns), residuals, (), (k,)]
     return library.call(_lstsq, (x, y, cutoff, residuals), {}, shapes, sample=sample, checks=True)
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
+    places, values, terms = as_array(x) + 0.0, as_array(y) + 0.0, as_int(deg) + 1
+    require(places.ndim == 1 and values.ndim in (1, 2) and terms > 0, "the ranks or the degree do not fit")
+    graph().assume(ops.common_size(graph(), places.shape[0], values.shape[0]) - 1)
+    powers = itertools.accumulate([places] * (terms - 1), operator.mul, initial=np.ones_like(places))
+    matrix = np.stack(list(powers)[::-1], axis=1, dtype=np.promote_types(places.dtype, int))
+    if w is not None:
+        weights = as_array(w) + 0.0
+        require(weights.ndim == 1, "the weights are not a vector")
+        ops.common_size(graph(), weights.shape[0], values.shape[0])
+        np.multiply(matrix, weights[:, None], out=matrix)
+        np.multiply(values, weights[:, None] if values.ndim == 2 else weights, out=values)
+    scale = np.sqrt(np.sum(matrix * matrix, axis=0))
+    args, shape = (matrix / scale, values, places.dtype), (terms, *values.shape[1:])
+    fit = library.call(_full_rank_fit, args, {}, [shape], sample=np.ones((2,) * values.ndim), checks=True)
+    return np.transpose(np.transpose(fit) / scale)
+
+
+@library.shown_as("lstsq")
+def _full_rank_fit(a: Any, b: Any, precision: Any) -> Any:
+    fit, _, rank, _ = np.linalg.lstsq(a, b, len(a) * np.finfo(precision).eps)
+    if rank != a.shape[1]:
+        raise ValueError("NumPy must warn of the rank")
+    return fit
 
 
 @library.shown_as("lstsq")

@@ -9,7 +9,7 @@ import numpy as np
 from plait.ir.sizes import Shape, Size
 from plait.numpy.operands import as_array, as_axis
 from plait.tracing.array import LazyArray
-from plait.tracing.context import kind_of, require
+from plait.tracing.context import current, kind_of, require
 from plait.tracing.layout import c_order
 from plait.tracing.scalar import Scalar
 from plait.tracing.table import Attribute, implements
@@ -41,6 +41,15 @@ implements(Attribute("flags.c_contiguous"))(lambda a: a.is_dense(c_order(a.ndim)
 implements(Attribute("flags.f_contiguous"))(lambda a: a.is_dense(c_order(a.ndim)[::-1]))
 implements(Attribute("itemsize"))(lambda a: a.dtype.itemsize)
 implements(Attribute("nbytes"))(lambda a: a.size * a.dtype.itemsize)
+
+
+@implements(Attribute("flags.writeable"))
+def writeable(a: LazyArray) -> bool:
+    """A lazy array also refuses some writes that NumPy would allow, so only a yes is sure."""
+    require(a.writeable, "the array may be read-only")
+    if a.storage.home:
+        current().program.check("not {}.__array_interface__['data'][1]", a.storage.home.array)
+    return True
 
 
 @implements(np.iscomplexobj)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from plait.tracing.layout import c_order, permute
 from plait.tracing.table import implements
 
 UNSET: Any = object()
+_SHORT_AXIS = 8
 _ON_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
@@ -67,6 +69,9 @@ def reduce(
 ) -> LazyArray:
     x, mask = as_array(array), None if where is True else as_array(where)
     axes, order = as_axes(axis, x.ndim), result_order([x, mask])
+    if ufunc.__name__ not in COMBINERS:
+        require(dtype is None and initial is UNSET and mask is None, "the ufunc is not a combiner")
+        return deliver(_by_other_means(ufunc, x, axes, as_flag(keepdims)), out)
     requested = None if dtype is None else as_dtype(dtype)
     in_tree = ufunc is np.multiply and (requested or x.dtype).kind == "c"
     combiner, wide = ("multiply", requested or x.dtype) if in_tree else accumulator(ufunc, x.dtype, requested)
@@ -91,6 +96,20 @@ def reduce(
         return deliver(LazyArray.result(_with_ones(node, places), order), out)
     kept = [axis for axis in order if axis not in axes]
     return deliver(LazyArray.result(node, tuple(map(sorted(kept).index, kept))), out)
+
+
+def _by_other_means(ufunc: np.ufunc, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """A short axis is written out, and a sum of exponentials is taken relative to its largest term."""
+    require(x.dtype.kind == "f" and ufunc.reduce(np.ones(2, x.dtype)).dtype == x.dtype, "the ufunc is not a combiner")
+    if len(axes) == 1 and isinstance(length := x.shape[axes[0]], int) and 1 < length <= _SHORT_AXIS:
+        keys = ((slice(None),) * axes[0] + (slice(at, at + 1) if keepdims else at,) for at in range(length))
+        return functools.reduce(ufunc, (x[key] for key in keys))
+    require(ufunc is np.logaddexp or ufunc is np.logaddexp2, "the ufunc is not a combiner")
+    exp, unit = (np.exp, 1.0) if ufunc is np.logaddexp else (np.exp2, math.log(2))
+    top = reduce(np.maximum, x, axes, keepdims=True)
+    ties = reduce(np.add, x == top, axes, x.dtype, keepdims=keepdims)
+    rest = reduce(np.add, np.where(x == top, 0, exp(x - top)), axes, keepdims=keepdims)
+    return reduce(np.maximum, x, axes, keepdims=keepdims) + np.log1p(rest + (ties - 1)) / unit
 
 
 def _with_ones(node: Node, axes: tuple[int, ...]) -> Node:

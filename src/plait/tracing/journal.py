@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -73,6 +75,7 @@ class _Entry(NamedTuple):
     kwargs: list[tuple[str, Any]]
     results: list[Any]
     source: Source
+    filters: Any  # of warnings
 
 
 class Journal:
@@ -84,7 +87,7 @@ class Journal:
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
         kept = map_leaves(_entry, (args, list(kwargs.items()), leaves(result)))
-        self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source))
+        self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source, warnings.filters))
 
     def clear(self) -> None:
         self._entries.clear()
@@ -93,11 +96,21 @@ class Journal:
         """Makes the calls in order. One that fails raises NumPy's exception from a frame at the user's line."""
         with np.errstate(all="ignore"):  # they were recorded in a quiet mode, which may have ended since
             while self._entries:
-                function, args, kwargs, results, source = self._entries.popleft()
+                function, args, kwargs, results, source, filters = self._entries.popleft()
                 args, kwargs = map_leaves(_real, (args, kwargs))
-                for ticket, value in zip(results, leaves(_caller(source)(function, args, dict(kwargs))), strict=True):
+                with _filtering(filters):
+                    made = leaves(_caller(source)(function, args, dict(kwargs)))
+                for ticket, value in zip(results, made, strict=True):
                     if type(ticket) is Ticket:
                         ticket.value = value
+                del made
+
+
+@contextlib.contextmanager
+def _filtering(filters: Any) -> Iterator[None]:
+    with contextlib.nullcontext() if filters is warnings.filters else warnings.catch_warnings():
+        warnings.filters = filters
+        yield
 
 
 def _entry(value: Any) -> Any:

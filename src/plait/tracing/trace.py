@@ -71,6 +71,7 @@ class Trace:
         self.in_rule = False
         self.allows_complex = True  # false only in a rule that is for real numbers alone
         self.had_effects = False
+        self.warming = False  # whether its only effects were of the kind that a later call will not have
         self.was_split = False  # whether a loop has been cut into pieces, which should share kernels
         self.source = Source("<unknown>", 0)
         self.error_mode = error_mode()
@@ -119,6 +120,20 @@ class Trace:
 
     def effect(self, reason: str) -> None:
         """Prepares for something that the world outside can see, or that can see it."""
+        self.warming = False
+        self._expose(reason)
+
+    def warm_up(self, reason: str) -> None:
+        """Prepares for an effect that happens once, such as filling a cache. The call compiles as its replays will."""
+        self.warming = self.promising
+        self._expose(reason)
+
+    @property
+    def promising(self) -> bool:
+        """Whether this call can be replayed, or the next one may be."""
+        return self.program.recording or self.warming
+
+    def _expose(self, reason: str) -> None:
         self.stop_recording(reason)
         self.commit()
         self._leave_gpu(reason)
@@ -158,7 +173,7 @@ class Trace:
 
     def mind_the_cost(self) -> None:
         """Stops tracing once it has fallen too far behind NumPy."""
-        if not (self.forced or self.eager) and self.ledger.exhausted(replayable=self.program.recording):
+        if not (self.forced or self.eager) and self.ledger.exhausted(replayable=self.promising):
             self.stop_recording("it makes too many steps on too little data")
             self.abandon_if_possible()
             self.effect("")
@@ -255,7 +270,7 @@ class Trace:
         copies_pay = self.forced or commit or self._copies_pay(alive)
         if not copies_pay:
             self.stop_recording("a replay would copy a large array to change a little of it")
-        at_any_cost = self.forced or self.program.recording
+        at_any_cost = self.forced or self.promising
         if self.ledger.rounded_differently and not (at_any_cost or self.ledger.solvent):
             self.abandon_if_possible()  # Python may hold numbers whose last bits later calls would not repeat
         if not (copies_pay and (at_any_cost or self.ledger.launch_pays(self.graph))):
