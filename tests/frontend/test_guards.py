@@ -20,6 +20,11 @@ class Model:
     def apply(self, x): return x * self.weights + self.bias if self.on else x
     @property
     def half(self): return self.bias / 2
+class Top:
+    def shift(self, x): return x + 1
+class Middle(Top): pass
+class Bottom(Middle):
+    def shift(self, x): return super().shift(x)
 def make(step):
     def add(x): return x + step
     return add
@@ -27,7 +32,7 @@ def helper(x, by=1, *, times=2): return (x + by) * times
 MODEL, ADD, OTHER = Model(), make(1), Model()
 def f(x):
     y = ADD(helper(MODEL.apply(x))) * GAIN + WEIGHTS * TABLE[NAME] + abs(MODEL.half) + TABLE.get("b", 0)
-    y = y + bool(MODEL) + isinstance(MODEL, Kind)
+    y = Bottom().shift(y) + bool(MODEL) + isinstance(MODEL, Kind)
     for item in ITEMS:
         y = y + item
     return y.reshape(SHAPE) + (MODEL is OTHER) + getattr(MODEL, "extra", 0) + sum(TABLE.values())
@@ -66,6 +71,7 @@ CHANGES = [
     "Model.__getattr__ = lambda self, name: 3",
     "Model.__getattribute__ = lambda self, name: {'on': 1, 'apply': abs, '__class__': Model}.get(name, 2)",
     "Model.__bool__ = lambda self: False",
+    "Middle.shift = lambda self, x: x + 9",
     "Kind.register(Model)",
     "abs = lambda value: 100",
 ]

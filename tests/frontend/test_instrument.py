@@ -171,7 +171,7 @@ def instances(x, k):
 
 @replayed
 def classes(x, k):
-    return LAYER(x), Derived(k)(x), Base.unit()(x), LAYER.negate(x), x * (Mode.FAST != Mode.SLOW)
+    return LAYER(x), Derived(k)(x), Base.unit()(x), LAYER.negate(x), x * (Mode.FAST != Mode.SLOW) * Mode.SLOW.value
 
 
 @replayed

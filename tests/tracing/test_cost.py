@@ -31,7 +31,7 @@ def guarded(x, log):
         log.append(None)
 
 
-@pytest.mark.parametrize("size", [1000, 150_000, 400_000, 2_000_000])
+@pytest.mark.parametrize("size", [1000, 150_000, 400_000, 4_000_000])
 @pytest.mark.parametrize("afterwards", [nothing, small_operations, scalar_loop])
 def test_the_level_is_settled_before_the_first_result(size, afterwards):
     def f(x, log):
@@ -41,4 +41,41 @@ def test_the_level_is_settled_before_the_first_result(size, afterwards):
     jitted, x, log = plait.jit(f), np.random.default_rng(0).random(size), []
     results = [jitted(x, log)[1].tobytes() for _ in range(3)]
     assert len(set(log)) == len(set(results)) == 1 and len(log) == 3
-    assert plait.stats(jitted).traces == {1000: 1, 150_000: 1, 2_000_000: 3}.get(size, plait.stats(jitted).traces)
+    assert plait.stats(jitted).traces == (3 if size > 1_000_000 else 1)
+
+
+def test_one_cheap_operation_is_not_worth_tracing_at_any_size():
+    def f(x, log):
+        log.append(1)
+        return x + 1
+
+    assert plait.explain(f, np.ones(4_000_000), []).level == "numpy"
+
+
+def test_steps_must_not_cost_more_than_the_replay_saves():
+    def f(x, rows):
+        return x * sum(value for row in rows for value in row if value > 0) + 1
+
+    rows = [list(range(50)) for _ in range(10)]
+    assert [plait.explain(f, np.ones(size), rows).level for size in (100, 1_000_000)] == ["numpy", "replay"]
+
+
+def test_a_replay_that_mostly_misses_after_its_launch_is_dropped():
+    def f(x, log):
+        y = x * 2
+        if y.max() > 3:
+            log.append(1)
+        return y
+
+    jitted, x = plait.jit(f), np.ones(50_000)
+    jitted(x, [])
+    for _ in range(20):
+        assert jitted(x * 2, [])[0] == 4
+    launches = plait.stats(jitted).launches
+    assert jitted(x, [])[0] == 2 and plait.stats(jitted).launches == launches
+
+
+def test_a_verdict_does_not_cover_the_other_value_of_a_flag():
+    jitted = plait.jit(lambda x, verbose: repr(x) if verbose else x * 2 + 1)
+    jitted(np.ones(3), True), jitted(np.ones(3), False)
+    assert plait.stats(jitted).launches == 1

@@ -13,13 +13,14 @@ import numpy as np
 
 from plait.frontend import versions
 from plait.frontend.calls import Call, handles, invoke, resolve
-from plait.frontend.iteration import iterate
+from plait.frontend.iteration import is_short, iterate
 from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
 from plait.ir.graph import Source
 from plait.runtime.mirrors import mirrored
 from plait.tracing import cost
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Abandoned, Declined, Deferred, StandIn, current, is_a, kind_of, require
+from plait.tracing.dispatch import LARGEST_GRAPH
 from plait.tracing.heap import is_atom
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
@@ -80,15 +81,17 @@ def enter(*made: Any) -> None:
         current().heap.adopt(value)
 
 
-def loop_starts_over(can_leave: bool) -> bool:
+def loop_starts_over(can_leave: bool, iterator: Any = None) -> bool:
     """Whether the frame goes on in its plain copy, for which its variables are made real."""
     trace = current()
     trace.mind_the_cost()
     if trace.eager and can_leave:
         versions.change_variables(sys._getframe(2), trace.heap.reveal)
         return True
-    trace.was_split |= len(trace.graph.nodes) > PIECE or len(trace.launches) > 2
-    if len(trace.graph.nodes) > PIECE:
+    # A cut copies every array that has been written, which a few iterations that share kernels do not repay.
+    is_full = len(trace.graph.nodes) > (LARGEST_GRAPH - PIECE if is_short(iterator) else PIECE)
+    trace.was_split |= is_full or len(trace.launches) > 2
+    if is_full:
         trace.get_values()
     return False
 

@@ -147,10 +147,11 @@ class _Rewriter:
         return Instrumented(self.program.to_code(), self.literals, self.catches, self.hooks)
 
     def loop_head(self, op: Instr, twin: Label | None) -> list[Any]:
+        given = [Instr("COPY", 1)] * (op.name == "FOR_ITER")
+        test = [*given, *self.hook(len(given), hooks.loop_starts_over, twin is not None)]
         if twin is None:
-            return self.notify(0, hooks.loop_starts_over, False)
+            return [*test, Instr("POP_TOP")]
         stay, iterator = Label(), self.hook(1, hooks.reveal) if op.name == "FOR_ITER" else []
-        test = self.hook(0, hooks.loop_starts_over, True)
         return [*test, versions.jump_unless(stay), *iterator, Instr("JUMP_FORWARD", twin), stay]
 
     def hook(self, count: int, function: Callable[..., Any], *constants: Any) -> list[Instr]:

@@ -21,6 +21,8 @@ from plait.tracing.context import Declined, StandIn, current, is_a, require
 from plait.tracing.heap import LONGEST_GUARDED, is_tuple
 from plait.tracing.scalar import is_number
 
+_FEW_ITEMS = 4
+
 
 class Cursor(StandIn):
     """Stands for an iterator of type `kind`, and yields what `steps` does. `rest(n)` is the real one after n items."""
@@ -28,6 +30,7 @@ class Cursor(StandIn):
     def __init__(self, steps: Iterator[Any], kind: type, rest: Callable[[int], Any]) -> None:
         self._steps, self._kind, self._rest = steps, kind, rest
         self._taken = 0
+        self.is_short = False
         self._real: Any = None
 
     def __iter__(self) -> Cursor:
@@ -76,7 +79,14 @@ def _advanced(iterator: Iterator[Any], count: int) -> Iterator[Any]:
 
 def _cursor_over(container: Any, steps: Iterator[Any], like: Any = None) -> Cursor:
     kind = type(iter(container if like is None else like))
-    return Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken))
+    cursor = Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken))
+    cursor.is_short = type(container) in (range, tuple, list, str) and not container[_FEW_ITEMS : _FEW_ITEMS + 1]
+    return cursor
+
+
+def is_short(iterator: Any) -> bool:
+    """Whether it is known to have only a few items, such as the axes of a grid."""
+    return type(iterator) is Cursor and iterator.is_short
 
 
 class DictView(StandIn):

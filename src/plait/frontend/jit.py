@@ -29,6 +29,8 @@ MOST_PATHS = 32  # replays for one such combination
 MOST_VERDICTS = 256  # signatures remembered as not worth tracing; beyond them, none is traced
 MOST_NOVEL_TRACES = 128  # traces that needed a graph not seen before; beyond them, none is traced
 MOST_WARM_UPS = 8  # a cache that keeps missing is an effect like any other
+MOST_TOLD_APART = 16  # arguments that choose the replays to try and the verdict; the guards check them all
+MOST_LATE_MISSES = 16  # calls that run in NumPy after a replay has launched for them, unless hits far outnumber them
 MOST_FAILURES = 8  # traces that ended in an exception and did not pay
 
 
@@ -63,7 +65,8 @@ class _Variants:
 
     def __init__(self) -> None:
         self.paths: list[replay.Path] = []
-        self.attempts = 0
+        self.attempts = self.late_misses = 0
+        self.exact = True  # whether each gives NumPy's bits
 
 
 def _miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -71,20 +74,22 @@ def _miss(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    values = (*args, *kwargs.values()) if kwargs else args
+    values = ((*args, *kwargs.values()) if kwargs else args)[:MOST_TOLD_APART]
     return tuple([(x.dtype.num, x.ndim) if type(x) is np.ndarray else id(type(x)) for x in values])
 
 
 def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
     """What a verdict of the cost rule covers: the kinds of the arguments, and their sizes within a factor of 2."""
-    return tuple([_scale(x) for x in ((*args, *kwargs.values()) if kwargs else args)])
+    return tuple([_scale(x) for x in ((*args, *kwargs.values()) if kwargs else args)[:MOST_TOLD_APART]])
 
 
 def _scale(value: Any) -> Hashable:
     kind = type(value)
     if kind is np.ndarray:
         return value.dtype.num, value.size.bit_length()
-    return (value >> 16).bit_length() if kind is int else id(kind)
+    if kind is int:
+        return int.bit_length(value >> 16)
+    return id(value if kind is bool else kind)  # a flag such as `verbose` often decides the level
 
 
 def _of_the_function(name: str) -> property:
@@ -115,7 +120,7 @@ class Jitted(Generic[P, R]):
         self._replay: replay.Replay = _miss
         self._replays: dict[Hashable, replay.Replay] = {}
         self._variants: dict[Hashable, _Variants] = {}
-        self._plain: set[Hashable] = set()
+        self._plain: dict[Hashable, bool] = {}  # with each, whether a replay launches before it misses
         self._extents_seen: dict[Hashable, int | None] = {}
         self._graphs_seen: set[int] = set()
         self._novel_traces = self._failures = self._warm_ups = 0
@@ -163,6 +168,8 @@ class Jitted(Generic[P, R]):
             return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
         signature = _signature(args, kwargs)
         if signature in self._plain or settings().disable:
+            if self._plain.get(signature):
+                self._count_late_miss(_kinds(args, kwargs))
             return MISS
         forced = self.strict or on_gpu or settings().force
         given_up = len(self._plain) >= MOST_VERDICTS or self._novel_traces >= MOST_NOVEL_TRACES
@@ -172,6 +179,7 @@ class Jitted(Generic[P, R]):
         # These bring in the compiler, which `import plait` should not wait for.
         from plait.compiler import Target
         from plait.frontend.run import ABANDONED, run
+        from plait.tracing.cost import SLACK
         from plait.tracing.trace import Trace
 
         trace = Trace(
@@ -189,7 +197,7 @@ class Jitted(Generic[P, R]):
                 raise _fallback_error(trace) from trace.compile_error
             self._failures += not trace.worth_repeating
             if self._failures > MOST_FAILURES and not trace.worth_repeating:
-                self._plain.add(signature)
+                self._plain[signature] = False
             raise
         finally:
             self._count(trace, counters.compiles - compiles)
@@ -198,11 +206,11 @@ class Jitted(Generic[P, R]):
         for source, operation, reason in filter(None, [*trace.fallbacks, trace.left_gpu]) if on_gpu else ():
             warn_of_fallback(f"{operation}: {reason}", *source)
         if trace.program.recording:
-            self._learn(kinds, trace.program.steps)
+            self._learn(kinds, trace.program.steps, exact=not trace.ledger.rounded_differently)
         elif trace.warming and self._warm_ups < MOST_WARM_UPS:
             self._warm_ups += 1
         elif result is ABANDONED or not trace.worth_repeating:
-            self._plain.add(signature)
+            self._plain[signature] = trace.ledger.elements > SLACK and bool(trace.launches)
         return MISS if result is ABANDONED else result
 
     def _count(self, trace: Trace, compiles: int) -> None:
@@ -216,16 +224,28 @@ class Jitted(Generic[P, R]):
             self._novel_traces += 1
             self._graphs_seen |= graphs
 
-    def _learn(self, kinds: Hashable, path: replay.Path) -> None:
+    def _count_late_miss(self, kinds: Hashable) -> None:
+        """Drops replays that mostly waste their launches, if NumPy gives the same bits."""
+        if (variants := self._variants.get(kinds)) and variants.paths and variants.exact:
+            variants.late_misses += 1
+            if variants.late_misses > max(MOST_LATE_MISSES, self._counts.launches // 8):
+                variants.paths, variants.attempts = [], MOST_PATHS
+                self._install(kinds, _miss)
+
+    def _learn(self, kinds: Hashable, path: replay.Path, *, exact: bool) -> None:
         """Takes no lock: threads that race here lose a path at worst, and trace it again."""
         variants = self._variants.setdefault(kinds, _Variants())
         variants.attempts += 1
+        variants.exact &= exact
         if path in variants.paths:
             return
         paths = variants.paths = [*variants.paths, path]
+        self._install(kinds, replay.generate(paths, (self._counts, _overall)))
+
+    def _install(self, kinds: Hashable, new: replay.Replay) -> None:
         replays = self._replays
-        replays[kinds] = only = replay.generate(paths, (self._counts, _overall))
-        self._replay = only if len(replays) == 1 else lambda *call: replays.get(_kinds(*call), _miss)(*call)
+        replays[kinds] = new
+        self._replay = new if len(replays) == 1 else lambda *call: replays.get(_kinds(*call), _miss)(*call)
 
 
 @overload

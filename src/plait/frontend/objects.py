@@ -22,6 +22,7 @@ from plait.frontend.calls import Call, handles, handles_instances, invoke, resol
 from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
+from plait.numpy import lapack
 from plait.tracing.array import LazyArray
 from plait.tracing.context import StandIn, current, is_a, kind_of, require
 from plait.tracing.heap import ABSENT, is_atom, is_named_tuple, is_tuple
@@ -163,7 +164,9 @@ def _of_class(kind: type, name: str) -> Any:
 
 def _of_super(proxy: Any, name: str) -> Any:
     bases = proxy.__self_class__.__mro__
-    base = next((base for base in bases[bases.index(proxy.__thisclass__) + 1 :] if name in vars(base)), None)
+    later = bases[bases.index(proxy.__thisclass__) + 1 :]
+    current().heap.in_classes(later, name)
+    base = next((base for base in later if name in vars(base)), None)
     require(base and type(vars(base)[name]) in (types.FunctionType, *_BUILTIN_METHODS))
     require(proxy.__self__ is not proxy.__self_class__)
     return types.MethodType(current().heap.read_attribute(Known(base), name), proxy.__self__)
@@ -192,6 +195,8 @@ def _of_instance(owner: Any, kind: Any, name: str) -> Any:
             return scope.value[name] if is_ours else heap.read_item(scope, name)
         if not is_ours:
             trace.program.check("{} not in {}", name, scope)
+    if name in ("name", "value") and found is vars(enum.Enum)[name]:
+        return _of_instance(owner, kind, f"_{name}_")
     if found is vars(object)["__class__"]:
         return kind
     if found is ABSENT or type(found) in (property, types.MemberDescriptorType):
@@ -279,6 +284,9 @@ def _initialize(instance: Any, /, *args: Any) -> None:
 @handles_instances(object)
 def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     kind = type(instance)
+    if name := lapack.name_of_solver(instance):
+        current().program.expect(current().heap.source_of(instance))
+        return resolve(lapack.lapack, (name, *args), kwargs)
     require(is_traceable(current().heap.in_class(kind, "__call__")))
     return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
 

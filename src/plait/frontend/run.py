@@ -75,7 +75,8 @@ def _finish(trace: Trace, result: Any) -> Any:
         trace.stop_recording("it returns a generator")
         trace.fall_back(result.__name__, "a generator's work runs after the call has ended")
         trace.abandon_if_possible()
-    if not (trace.forced or trace.ledger.replay_pays):
+    steps = sum(step.role != "pure" for step in trace.program.steps)
+    if not (trace.forced or trace.ledger.replay_pays(steps)):
         trace.stop_recording("it does too little array work")
     if trace.program.recording and not results.can_rebuild(result):
         trace.stop_recording("it returns an object that a replay cannot make")

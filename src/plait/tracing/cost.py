@@ -1,6 +1,6 @@
 """The cost rule. It counts operations and elements, and never looks at a clock.
 
-The unit is one element of one NumPy operation: about the half nanosecond that fusing it saves.
+The unit is half a nanosecond: about what NumPy takes for one element of a typical operation.
 """
 
 from dataclasses import dataclass, field
@@ -13,6 +13,9 @@ from plait.tracing.extents import estimate
 HOOK = 6_000  # one instrumented instruction
 OPERATION = 120_000  # recording one array operation
 LAUNCH = 300_000  # finding a graph's machine code
+STEP = 40  # one read, guard or scalar operation in a replay
+SMALL_CALL = 600  # what a replay saves by not calling NumPy
+SLACK = 6_000  # what a replay may lose
 SAVING_A_TWISTER = 150_000  # reading the state of a Mersenne Twister, which a replay does before it draws
 SMALL_COPY = 4_096  # elements that cost no more to copy than a few NumPy calls do to start
 
@@ -25,13 +28,16 @@ SPARE_LAUNCHES = 8
 @dataclass
 class Ledger:
     spent: int = 0
-    saved: int = 0  # by kernels that have run, or are pending
+    elements: int = 0  # those that NumPy would have visited
+    saved: int = 0  # at the least, by kernels that have run or are pending
     launches: int = 0
     twisters: int = 0
     array_operations: int = 0  # those on more than scalars
     pending_operations: int = 0  # since the last commit
-    pending_elements: int = 0
+    pending_savings: int = 0
     unlaunched_elements: int = 0  # since the last launch
+    longest_pass: int = 0  # the next launch must go through this much memory itself
+    launched_pending: bool = False  # whether some of the work since the last commit has run, for a value
     rounded_differently: bool = False  # whether a kernel may have given other bits than NumPy would
     # Enough to stop tracing at any point, and to run the instrumented code to the end of each frame or iteration.
     reserve: int = OPERATION + 3 * LAUNCH
@@ -44,24 +50,30 @@ class Ledger:
 
     def record(self, nodes: list[Node]) -> None:
         """Counts one operation, which added `nodes` to the graph."""
-        shapes = [shape for node in nodes for shape in _visited(node)]
-        elements = max((estimate(product(shape)) for shape in set(shapes)), default=0)
+        visits = [(node, shape, estimate(product(shape))) for node in nodes for shape in _visited(node)]
+        elements = max((count for *_, count in visits), default=0)
+        one_pass = max((_streaming(node, count) for node, _, count in visits), default=0)
+        saving = max((_least_time(node, count) for node, _, count in visits), default=0)
+        saving -= max(one_pass - self.longest_pass, 0)
+        self.longest_pass = max(self.longest_pass, one_pass)
         self.spent += OPERATION
-        self.saved += elements
-        self.array_operations += any(shapes)
+        self.elements += elements
+        self.saved += saving
+        self.array_operations += any(shape for _, shape, _ in visits)
         self.pending_operations += 1
-        self.pending_elements += elements
+        self.pending_savings += saving
         self.unlaunched_elements += elements
 
     def launch(self, graph: Graph) -> None:
         self.rounded_differently = self.rounded_differently or any(map(_rounds_differently, graph.nodes))
         self.spent += LAUNCH
         self.launches += 1
-        self.unlaunched_elements = 0
+        self.unlaunched_elements, self.longest_pass, self.launched_pending = 0, 0, True
 
     def commit(self, *, launched: bool) -> None:
-        self.saved -= 0 if launched else self.pending_elements
-        self.pending_operations = self.pending_elements = self.unlaunched_elements = 0
+        self.saved -= 0 if launched else self.pending_savings
+        self.pending_operations = self.pending_savings = self.unlaunched_elements = self.longest_pass = 0
+        self.launched_pending = False
 
     def launch_pays(self, graph: Graph) -> bool:
         """Whether to launch the pending work of a call that cannot be replayed.
@@ -70,8 +82,8 @@ class Ledger:
         may do that only when it is already sure to pay, whatever follows.
         """
         if self.rounded_differently:
-            return self.pending_elements > min(LAUNCH, self.unlaunched_elements)
-        if self.pending_elements < self.pending_operations * OPERATION + LAUNCH:
+            return self.launched_pending or self.pending_savings > LAUNCH
+        if self.pending_savings < self.pending_operations * OPERATION + LAUNCH:
             return False
         return self.solvent or not any(map(_rounds_differently, graph.nodes))
 
@@ -85,19 +97,23 @@ class Ledger:
         """Whether it would in the end, if tracing stopped here."""
         return self.saved > self.spent + self.reserve
 
-    @property
-    def replay_pays(self) -> bool:
+    def replay_pays(self, steps: int) -> bool:
         """A launch costs about as much as one NumPy call on a small array, and much more than one on scalars."""
-        return (self.launches < self.array_operations or self.pays) and self.saved >= self.twisters * SAVING_A_TWISTER
+        gain = self.elements + self.array_operations * SMALL_CALL + SLACK
+        few_launches = self.launches < self.array_operations or self.elements > self.spent
+        return few_launches and gain >= steps * STEP + self.twisters * SAVING_A_TWISTER
 
     def exhausted(self, *, replayable: bool) -> bool:
         if self.rounded_differently and not (replayable or self.solvent):
             return True
-        if self.launches > self.array_operations + SPARE_LAUNCHES and not self.pays:
+        if self.launches > self.array_operations + SPARE_LAUNCHES and self.elements < self.spent:
             return True
-        return self.spent - self.saved > (PATIENCE_FOR_REPLAY if replayable else PATIENCE_FOR_RETRACE)
+        if replayable:
+            return self.spent - self.elements > PATIENCE_FOR_REPLAY
+        return self.spent - self.saved > PATIENCE_FOR_RETRACE
 
 
+_IRREGULAR = {"gather", "scatter", "deal", "expand", "scan", "reduce_segments", "sort", "relabel", "search", "member"}
 _EXACT = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "sqrt", "square", "reciprocal"}
 _EXACT |= {"negative", "positive", "absolute", "maximum", "minimum", "floor", "ceil", "trunc", "rint", *PRIMITIVES}
 
@@ -106,6 +122,18 @@ def _rounds_differently(node: Node) -> bool:
     if node.dtype.kind == "c":  # NumPy's own bits depend on strides and sizes
         return True
     return node.dtype.kind == "f" and (node.op not in _EXACT or node.attributes.get("combiner") in ("add", "multiply"))
+
+
+def _streaming(node: Node, elements: int) -> int:
+    """A pass over memory, at the speed of the last cache."""
+    return elements * max(given.dtype.itemsize for given in (node, *node.inputs[:1])) // 32
+
+
+def _least_time(node: Node, elements: int) -> int:
+    """What NumPy takes for this instruction at its best."""
+    if node.op in _IRREGULAR:
+        return 2 * elements
+    return _streaming(node, elements) * (4 if node.op not in _EXACT and _rounds_differently(node) else 1)
 
 
 def _visited(node: Node) -> list[Shape]:

@@ -212,7 +212,11 @@ class Heap:
 
     def in_class(self, kind: type, name: str) -> Any:
         """What a class or its bases define, or `ABSENT`. A replay requires the same base to hold the same type."""
-        for base in kind.__mro__:
+        return self.in_classes(kind.__mro__, name)
+
+    def in_classes(self, bases: tuple[type, ...], name: str) -> Any:
+        found = ABSENT
+        for base in bases:
             found = vars(base).get(name, ABSENT)
             if base.__flags__ & _IMMUTABLE_TYPE:
                 pass

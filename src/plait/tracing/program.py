@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 MOST_STEPS = 50_000
+
+# Written out, an operator is as quick in a replay as in the function.
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_SIGNS |= {f"i{name}": sign for name, sign in _SIGNS.items()}  # only numbers get here, and those never change in place
+_SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_INFIX = {id(getattr(operator, name)): f"{{}} {sign} {{}}" for name, sign in _SIGNS.items()}
 
 # For each random generator that has drawn: the function and arguments that put its state back.
 UndoLog: TypeAlias = dict[object, tuple[Any, ...]]
@@ -106,6 +113,8 @@ class Program:
         value = function(*(x.value if type(x) is Known else x for x in operands))
         if all(type(x) is not Known or x.variable is None for x in operands) and shared:
             return Known(value)
+        if template := _INFIX.get(id(function)):
+            return self.let(value, template, *operands, role=role, shared=shared)
         return self.let(value, f"{{}}({slots(len(operands))})", function, *operands, role=role, shared=shared)
 
     def check(self, template: str, *operands: Any) -> None:
