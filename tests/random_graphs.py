@@ -14,8 +14,8 @@ from plait.ir.sizes import Symbol, positions, product
 
 N, M = Symbol("n", 2), Symbol("m", 0)
 SHAPES = [(N.size,)] * 3 + [(N.size, M.size), (N.size, 3), (N.size, 20), (M.size,), (N.size, 2, M.size)]
-SHAPES += [(M.size, N.size), (N.size, 1), (9, N.size), (N.size, 9, 8), ()]
-DTYPES = ["i8", "i8", "i4", "u1", "i2", "f8", "f4", "?"]
+SHAPES += [(M.size, N.size), (N.size, 1), (9, N.size), (N.size, 9, 8), (N.size, 17), (N.size, 4), (9, 9), ()]
+DTYPES = ["i8", "i8", "i4", "u1", "i2", "f8", "f4", "?", "i1", "u2"]
 HEAVIEST = 2_000_000  # elements in one array
 LENGTHS = [(2, 2), (7, 5), (67, 33), (9001, 3), (1500, 70), (3, 9001), (5, 0), (3, 1)]
 
@@ -251,6 +251,7 @@ class RandomGraph:
         return ops.flatten(self.graph, ops.view(self.graph, x, tuple(shape), at[:axis] + at[axis + 1 :]))
 
     def add_scan(self, x):
+        x = self.random.choice([x, x, ops.flatten(self.graph, x)])
         if x.shape:
             return self.graph.add(
                 "scan", self.exact(x), combiner=self.combiner(x), axis=self.random.randrange(len(x.shape))
