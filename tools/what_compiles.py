@@ -29,9 +29,10 @@ and the reason.
 Arrays may hold booleans, integers of 8 to 64 bits, float32 and float64. Arithmetic, sums, products, indexing, reshaping
 and linear algebra also take complex64 and complex128. A name that starts with a dot is a method or an attribute of
 arrays. `reduce`, `accumulate`, `reduceat` and `at` compile for `add`, `multiply`, the four extremes, and the logical
-and bitwise `and`, `or` and `xor`; `outer` compiles for every binary ufunc. On floats, `reduce` also compiles for `logaddexp`
-and `logaddexp2`, and for any ufunc along a trailing axis of 2 to 8. Python's own `min`, `max`, `sum`,
-`any` and `all` compile for a vector.
+and bitwise `and`, `or` and `xor`; `outer` compiles for every binary ufunc. On floats, `reduce` also compiles for
+`logaddexp` and `logaddexp2`, and for any ufunc along a trailing axis of 2 to 8. Python's own `min`, `max`, `sum`, `any`
+and `all` compile for a vector. The real `gtsv`, `ptsv`, `posv`, `potrf`, `potrs` and `trtrs` of `scipy.linalg.lapack`
+are library calls, unless they may overwrite an argument.
 `np.unique` also takes the rows of a contiguous matrix viewed as `np.void`, and `.flat` may be read or assigned by
 subscript. `.view` may change the dtype but not its width.
 

@@ -14,6 +14,7 @@ import plait
 from benchmarks.calls import LAYOUTS, MOST_USED, Inputs, along_each_axis, function_of, lines
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
+from plait.numpy.lapack import lapack
 from plait.numpy.python_folds import OF_AN_ARRAY
 from plait.numpy.rounding import all_equal
 from plait.numpy.sets import distinct_byte_rows
@@ -109,7 +110,7 @@ needs_signatures = pytest.mark.skipif(not np.__version__.startswith(SERIES), rea
 def test_every_rule_is_in_the_table():
     listed = [registered(name) for name in NAMES]
     listed += [read_flat, write_flat, all_equal, distinct_byte_rows]  # the front end records these for other calls
-    listed += OF_AN_ARRAY.values()  # test_python_folds.py has these
+    listed += [lapack, *OF_AN_ARRAY.values()]  # these have test files of their own
     listed += [np.isnat]  # for dates alone
     rules = [function for function, _ in implements.entries.values() if function not in listed]
     assert [rule for rule in rules if rule.__module__ not in ("plait.numpy.extensions", "plait.runtime.devices")] == []

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from differential import agrees
 
 import plait
 
@@ -79,3 +80,14 @@ def test_a_verdict_does_not_cover_the_other_value_of_a_flag():
     jitted = plait.jit(lambda x, verbose: repr(x) if verbose else x * 2 + 1)
     jitted(np.ones(3), True), jitted(np.ones(3), False)
     assert plait.stats(jitted).launches == 1
+
+
+def test_short_loops_are_not_cut():
+    def smooth(grid):
+        for axis in range(2):
+            for shift in (-1, 1, 2, 3):
+                for _ in range(4):
+                    grid[1:] += 0.1 * np.roll(grid, shift, axis)[1:] - 0.05 * grid[:-1] * grid[1:]
+
+    jitted = agrees(smooth, np.random.default_rng(0).random((9, 7)))
+    assert plait.stats(jitted).launches == 2  # one for each call

@@ -41,6 +41,8 @@ def _isolated(graph: Graph, node: Node, _: Node) -> Node:
         node = graph.add(node.op, *inputs, **{k: v for k, v in node.attributes.items() if k != "length"})
     if node.op in ("gather", "scatter", "deal"):
         _assume_something_to_clamp_to(graph, node)
+    if node.op == "update" and ops.constant_of(node.inputs[0]) is not None:
+        return _with_border(graph, node) or node  # as in `d = np.zeros_like(x); d[1:] = ...`
     if node.op == "update" and _reads_elsewhere(node.inputs[1], node.inputs[0], node["index"]):
         base, value = node.inputs
         return _with_border(graph, node) or graph.add("update", base, graph.add("stored", value), **node.attributes)

@@ -23,6 +23,7 @@ from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
 from plait.numpy import lapack
+from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import StandIn, current, is_a, kind_of, require
 from plait.tracing.heap import ABSENT, is_atom, is_named_tuple, is_tuple
@@ -282,11 +283,12 @@ def _initialize(instance: Any, /, *args: Any) -> None:
 
 
 @handles_instances(object)
-def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kind = type(instance)
     if name := lapack.name_of_solver(instance):
         current().program.expect(current().heap.source_of(instance))
-        return resolve(lapack.lapack, (name, *args), kwargs)
+        *results, status = dispatch.record(current(), lapack.lapack, (name, *args), kwargs)
+        return *results, invoke(int, status)
     require(is_traceable(current().heap.in_class(kind, "__call__")))
     return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
 
