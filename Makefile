@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/quickstart.py
@@ -18,12 +18,20 @@ lint: .venv/.lint .venv/.test
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
+# Needs an NVIDIA GPU.
+gpu: .venv/.test .venv/.peers .venv/.cuda
+	$(BIN)/python -m pip install --quiet 'jax[cuda12]'
+	$(BIN)/python -c "import numpy, plait; plait.to_device(numpy.ones(1), 'cuda')"
+	$(BIN)/python -m pytest -q tests/codegen/cuda tests/frontend/test_transfers.py
+	$(BIN)/python -m pytest -q --device cuda tests/frontend/test_fuzz.py tests/test_ids.py tests/test_compositions.py
+	$(BIN)/python -m benchmarks.gpu
+
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 # One stamp for each extra of pyproject.toml.
-.venv/.test .venv/.lint .venv/.peers: .venv/.%: .venv/.installed
+.venv/.test .venv/.lint .venv/.peers .venv/.cuda: .venv/.%: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

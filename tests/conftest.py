@@ -47,8 +47,9 @@ def _use_gpu(request, kind):
 @pytest.fixture(autouse=True)
 def _on_the_chosen_device(request):
     if kind := request.config.getoption("--device"):
-        from on_gpu import divert_calls
+        from on_gpu import divert_calls, skip_if_for_the_cpu
 
+        skip_if_for_the_cpu(request.node)
         _use_gpu(request, kind)
         divert_calls(request.getfixturevalue("monkeypatch"))
 

@@ -285,8 +285,9 @@ def _is_on_gpu(value: Any) -> bool:
     return not isinstance(value, (np.ndarray, list, tuple, range)) and is_on_gpu(value)
 
 
-def _placed(array: Array, device: str | None) -> Any:
-    return array if device is None or device_of(array) == device else to_device(array, device)
+def _placed(array: Array, device: str | None) -> Array:
+    placed: Array = array if device is None or device_of(array) == device else to_device(array, device)
+    return placed
 
 
 def _anchor(device: str | None) -> Any:

@@ -10,6 +10,9 @@ import types
 import numpy as np
 import pytest
 from contract_cases import assert_same
+from fuzz import check, examples, programs
+from hypothesis import Phase, given
+from on_gpu import divert_calls
 
 import plait
 from benchmarks.answers import Answer, make_inputs
@@ -147,16 +150,18 @@ def test_effects_see_the_data_and_their_writes_arrive(gpu):
     seen = []
 
     @plait.jit
-    def noisy(state):
+    def noisy(state, log):
         doubled = state["x"] * 2
         seen.append(doubled.tolist())
+        log.append(state["x"][1:])
         memoryview(state["x"])[0] = 50
         state["y"] = doubled + state["x"]
 
     state = there({"x": np.arange(3.0)})
     x = state["x"]
     with pytest.warns(plait.FallbackWarning):
-        noisy(state)
+        noisy(state, log := [])
+    assert log[0].data.ptr == x.data.ptr + 8
     assert seen == [[0, 2, 4]] and state["x"] is x and plait.device_of(state["y"]) == "cuda:0"
     assert_same(here(state), {"x": np.array([50.0, 1, 2]), "y": np.array([50.0, 3, 6])})
 
@@ -324,3 +329,14 @@ def test_ids(gpu):
         ids.take(a, made[2])
     shifted = plait.jit(lambda a: a + ids.arange(0, len(a), device=plait.device_of(a)), strict=True)
     assert here(shifted(a)).tolist() == list(range(0, 24, 2))
+
+
+def test_random_programs_agree_with_numpy(gpu, monkeypatch):
+    divert_calls(monkeypatch)
+
+    @examples(25, derandomize=True, phases=[Phase.generate])
+    @given(programs())
+    def agrees(program):
+        check(*program)
+
+    agrees()

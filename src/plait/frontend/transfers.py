@@ -71,8 +71,8 @@ def _go_back(visit: Visit, result: Any, copies: dict[int, tuple[Any, Any]], tens
     if not all(_is_numeric(leaf) or isinstance(leaf, _INERT) for leaf in leaves):
         visit.leave()  # who knows what arrays it holds
     containers = []
-    if visit.has_left:  # an effect may have changed the copies of the caller's containers
-        containers = [(old, new) for old, new in copies.values() if old is not new and trees.children(old) is not None]
+    if visit.has_left:  # an effect may have changed the caller's containers, or their copies
+        containers = [(old, new) for old, new in copies.values() if visit.stay and trees.children(old) is not None]
         leaves = trees.leaves((result, [new for _, new in containers]))
         visit.write_back()
     elif result is None:

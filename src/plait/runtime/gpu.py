@@ -52,10 +52,12 @@ def cuda_in_use() -> bool:
     return "cupy" in sys.modules or ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized())
 
 
-@functools.lru_cache(256)
-def _library_of(kind: type) -> str | None:
+def _library_defining(kind: type) -> str | None:
     arrays = (("torch", "Tensor"), ("cupy", "ndarray"))
     return next((name for name, array in arrays if issubclass(kind, getattr(sys.modules.get(name), array, ()))), None)
+
+
+_library_of: Callable[[type], str | None] = functools.lru_cache(256)(_library_defining)
 
 
 def is_tensor(value: Any) -> bool:

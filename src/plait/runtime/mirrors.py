@@ -90,11 +90,10 @@ class Visit:
                 self.originals[id(stand_in)] = stand_in, array.owner
 
     def _stand_ins_within(self, low: int, high: int, arrays: list[DeviceArray]) -> list[Array]:
-        for start, end, host in self._outside:
-            if low < end and start < high:
-                if low < start or end < high:
-                    raise ValueError("GPU arrays that partly overlap must all be passed as arguments")
-                break
+        if met := next((each for each in self._outside if low < each[1] and each[0] < high), None):
+            start, end, host = met
+            if low < start or end < high:
+                raise ValueError("GPU arrays that partly overlap must all be passed as arguments")
         else:
             alone = len(arrays) == 1 and arrays[0].strides is None
             whole = arrays[0] if alone else DeviceArray(low, (high - low,), _BYTE, arrays)

@@ -19,7 +19,7 @@ def _is_leaf(kind: type) -> bool:
 
 def children(value: Any) -> dict[Any, Any] | None:
     """By position, key or name. None for a leaf."""
-    kind = type(value)
+    kind: type = type(value)
     if _is_leaf(kind):
         return None
     if issubclass(kind, dict):

@@ -63,9 +63,9 @@ def test_arguments_that_do_not_fit(gpu):
 
 def test_sizes_and_flags_come_back_in_one_copy(machine):
     graph = Graph()
-    x = graph.parameter("x", (N,), "i8")
+    x, y = graph.parameter("x", (N,), "i8"), graph.parameter("y", (Symbol("m", 2).size,), "i8")
     graph.add("check", ops.insert_common(graph, "less", x, 100))
-    graph.returns(*(ops.compress(graph, x, ops.insert_common(graph, op, x, 3)) for op in ("less", "greater")))
-    below, above = Executable(graph, CUDA).launch(np.arange(6))
-    assert (below.tolist(), above.tolist()) == ([0, 1, 2], [4, 5])
+    graph.returns(*(ops.compress(graph, z, ops.insert_common(graph, "greater", z, 3)) for z in (x, y)))
+    results = Executable(graph, CUDA).launch(np.arange(6), np.arange(7))
+    assert [result.tolist() for result in results] == [[4, 5], [4, 5, 6]]
     assert machine.count("download") == 1 + 2  # and one for each result

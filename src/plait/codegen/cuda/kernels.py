@@ -36,7 +36,8 @@ class KernelCode:
     def __init__(self, kernel: Kernel, plan: Plan, carried: set[Node]) -> None:
         self._kernel, self._plan, self._carried = kernel, plan, carried
         self._mapping = mapping = Mapping(kernel, kernel.outer, plan, carried) if kernel.outer else None
-        self._sizes = formula(mapping.rows.extent, *mapping.lengths) if mapping else formula()
+        for_grid = (mapping.rows.extent, *mapping.lengths) if mapping else ()
+        self._sizes = formula(*for_grid)
         self._at_once = steps_at_once(mapping.rows) if mapping else 1
         self._ends_with_merge = bool(kernel.totals or self._scatters())
         module = Module()
@@ -47,6 +48,7 @@ class KernelCode:
                 emitter = LoopEmitter(thread, kernel, plan)
                 emitter.emit(kernel.body, [emitter.start(Team(thread, BLOCK))])
         self.keys = thread.keys
+        self.symbols = [*sizes.symbols(*for_grid), *(key for key in self.keys if isinstance(key, sizes.Symbol))]
         self.function = DeviceFunction(str(module), ENTRY)
 
     def _scatters(self) -> dict[Node, str]:

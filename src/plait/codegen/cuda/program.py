@@ -6,6 +6,7 @@ side on the device, so one copy then brings back every size and every error flag
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -18,6 +19,7 @@ from plait.codegen.cuda.folds import PARTIAL_WORDS, Counter, Partials
 from plait.codegen.cuda.formulas import Known, formula
 from plait.codegen.cuda.kernels import KernelCode
 from plait.codegen.cuda.threads import BLOCK
+from plait.codegen.cuda.waits import with_late_measures
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import Kernel
@@ -53,9 +55,9 @@ class Program:
         homes = {plan.buffers[parameter] for parameter in plan.graph.writes}
         self.checking = {kernel for kernel in plan.kernels if any(node.op == "check" for node in kernel.totals)}
         self.committing = {kernel for kernel in plan.kernels if homes & {plan.buffers[x] for x in kernel.written}}
-        self.requires = plan.steps[
-            : next((k for k, x in enumerate(plan.steps) if type(x) not in (Require, Limit)), None)
-        ]
+        self.steps = list(with_late_measures(plan, self.kernels, self.committing))
+        leading = itertools.takewhile(lambda step: isinstance(step, Require | Limit), plan.steps)
+        self._must_fit = formula(*(step.size for step in leading if isinstance(step, Require)))
 
     def kernel_code(self, number: int) -> str:
         """The PTX of one kernel."""
@@ -65,7 +67,7 @@ class Program:
         if (accepted := self.signature.accept(arguments)) is None:
             return None
         values, known = accepted
-        if any(isinstance(step, Require) and formula(step.size)(known)[0] < 0 for step in self.requires):
+        if min(self._must_fit(known), default=0) < 0:
             return None
         visit = current_visit() or Visit(gpu_at(current_gpu()), stay=False)
         return _Run(self, visit, known).run(values)
@@ -83,7 +85,7 @@ class _Run:
         graph = self.plan.graph
         uploaded = {p: value for p, value in zip(graph.parameters, values, strict=True) if self._take(p, value)}
         self.gpu.write(self.words.address, self.scalars)
-        if not (all(map(self._step, self.plan.steps)) and self._checks_hold()):
+        if not (all(map(self._step, self.program.steps)) and self._checks_hold()):
             return False
         outputs = tuple(self._output(self.plan.buffers[node]) for node, _ in graph.outputs)
         for parameter in graph.writes.keys() & uploaded.keys():
