@@ -60,3 +60,7 @@ def test_a_long_chain_is_cut_into_kernels():
 def test_an_array_that_may_be_empty_is_not_read_ahead_of_the_loop(function):
     kernels = plan_of(function, -abs(X)).kernels
     assert [x for kernel in kernels for x in kernel.body if isinstance(x, Load)] == []
+
+
+def test_several_masks_share_their_count_and_their_write():
+    assert len(plan_of(lambda x: (x[x < -1], x[x > 0], x[x > 1]), X).kernels) == 2

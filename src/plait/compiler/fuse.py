@@ -247,9 +247,11 @@ class _Fuser:
 
     def _group_for(self, node: Node, effect: Effect, loading: set[Group], using: list[Group]) -> Group:
         checks, commits = node.op == "check", node in self.committed
+        # Counts go with counts and selections with selections, so that several masks take two kernels in all.
+        nearby = sorted(reversed(self.groups[-_NEARBY:]), key=lambda group: group.chunks != effect.chunks)
         candidates = [
             group
-            for group in dict.fromkeys([*using, *reversed(self.groups[-_NEARBY:])])
+            for group in dict.fromkeys([*using, *nearby])
             if _fits(group, effect) and not (checks and group.commits) and not (commits and group.checks)
         ]
         too_late = _with_followers(loading) if candidates else set()
