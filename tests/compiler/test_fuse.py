@@ -47,6 +47,16 @@ def test_a_total_is_complete_before_it_is_used():
     assert (len(plan.kernels), temporaries(plan)) == (2, [])
 
 
+def test_slices_of_slices_of_a_selection_compile():
+    def trimmed(x):
+        kept = x[x > 0]
+        for _ in range(20):
+            kept = kept[1:-1]
+        return kept * 2, len(kept)
+
+    assert plan_of(trimmed, X).kernels
+
+
 def test_a_long_chain_is_cut_into_kernels():
     def iterate(x):
         for _ in range(60):

@@ -69,7 +69,7 @@ class Reducer:
         """Whether no later step can change the result; None for a reducer that can never tell."""
         if self.dtype != BOOL or self.combiner in LOCATORS or "xor" in self.combiner:
             return None
-        return state[0] != identity(self.combiner, BOOL).item()
+        return state[0] != bool(identity(self.combiner, BOOL))
 
     def across_lanes(self, state: State) -> State:
         while (half := state[0].lanes // 2) > 0:

@@ -19,13 +19,14 @@ from plait.compiler.payloads import carry_payloads
 from plait.compiler.schedule import schedule
 from plait.compiler.simplify import simplify
 from plait.compiler.spread import spread
+from plait.compiler.untouched import limit_zeros
 from plait.ir.graph import Graph, Source
 from plait.ir.interpreter import bind
 from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
 from plait.runtime.settings import settings
 
-GRAPH_PASSES = (split_complex, simplify, carry_payloads, parallelize, isolate)
+GRAPH_PASSES = (split_complex, simplify, limit_zeros, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 

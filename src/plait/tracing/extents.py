@@ -39,34 +39,27 @@ class Symbols:
         """`size` in this call, with `unknown` for each data-dependent symbol."""
         if isinstance(size, int):
             return size
-        total = 0
-        for monomial, term in size.terms.items():
-            for atom in monomial:
-                if (factor := self._atom_value(atom, unknown)) is None:
-                    return None
-                term *= factor
-            total += term
-        return total
-
-    def _atom_value(self, atom: Atom, unknown: int | None) -> int | None:
-        if isinstance(atom, Symbol):
-            return self.known[atom].value if atom in self.known else unknown
-        parts = [self.value(part, unknown) for part in atom.parts]
-        return None if None in parts else _FUNCTIONS[type(atom)](*parts)  # type: ignore[operator]
+        values = {s: self.known[s].value if s in self.known else unknown for s in sizes.symbols(size)}
+        return None if None in values.values() else sizes.substitute(size, values)  # type: ignore[arg-type, return-value]
 
     def evaluate(self, size: Size) -> Known:
         """`size` as a Python int, in a replay too."""
         apply = functools.partial(self.program.apply, role="pure")
-        summands = []
-        for monomial, coefficient in sizes.terms(size).items():
-            factors = [Known(coefficient)] if coefficient != 1 or not monomial else []
-            for atom in monomial:
-                if isinstance(atom, Symbol):
-                    factors.append(self.known[atom])
-                else:
-                    factors.append(apply(_FUNCTIONS[type(atom)], *map(self.evaluate, atom.parts)))  # type: ignore[arg-type]
-            summands.append(functools.reduce(functools.partial(apply, operator.mul), factors))
-        return functools.reduce(functools.partial(apply, operator.add), summands)
+
+        @functools.cache  # sizes made from sizes share their parts many times over
+        def atom_value(atom: Atom) -> Known:
+            if isinstance(atom, Symbol):
+                return self.known[atom]
+            return apply(_FUNCTIONS[type(atom)], *map(polynomial, atom.parts))  # type: ignore[arg-type]
+
+        def polynomial(size: Size) -> Known:
+            summands = []
+            for monomial, coefficient in sizes.terms(size).items():
+                factors = [Known(coefficient)] * (coefficient != 1 or not monomial) + list(map(atom_value, monomial))
+                summands.append(functools.reduce(functools.partial(apply, operator.mul), factors))
+            return functools.reduce(functools.partial(apply, operator.add), summands)
+
+        return polynomial(size)
 
 
 _FUNCTIONS = {Quotient: lambda a, b: a // max(b, 1), Excess: lambda a: max(a, 0)}
