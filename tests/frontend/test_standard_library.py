@@ -145,3 +145,11 @@ def test_questions_that_validation_asks():
     agrees(validate, X)
     agrees_on(validate, [(X,), (np.broadcast_to(X, 6),)], strict=False)
     agrees_on(lambda x: np.require(x, None, "W"), [(X,), (np.broadcast_to(X, 6),)], strict=False)
+
+
+def test_questions_about_options():
+    def validate(x, choices, weights):
+        answers = choices == "auto", choices != (), hasattr(weights, "dtype"), getattr(x.flags, "writeable", None)
+        return x * 2, answers
+
+    agrees(validate, X, [len], None)

@@ -91,3 +91,16 @@ def test_short_loops_are_not_cut():
 
     jitted = agrees(smooth, np.random.default_rng(0).random((9, 7)))
     assert plait.stats(jitted).launches == 2  # one for each call
+
+
+def test_a_long_loop_over_little_data_compiles_nothing():
+    def gram(rows):
+        out = np.zeros((len(rows), len(rows)))
+        for i, row in enumerate(rows):
+            for j in range(len(rows)):
+                out[i, j] = np.sqrt(((row - rows[j]) ** 2).sum())
+        return out
+
+    rows, jitted = np.random.default_rng(0).random((60, 5)), plait.jit(gram)
+    assert np.array_equal(jitted(rows), gram(rows))
+    assert plait.stats(jitted).launches == 0

@@ -39,7 +39,7 @@ overloads = Table()
 
 _LIBRARY_MODULES = ("numpy.random", "numpy.linalg", "numpy.fft")
 _LIBRARY_FUNCTIONS = {id(f) for f in (np.dot, np.matmul, np.vdot, np.inner, operator.matmul)}
-_MODULES_WITHOUT_ARRAY_WORK = {"logging", "warnings", "collections", "queue"}
+_MODULES_WITHOUT_ARRAY_WORK = {"logging", "warnings", "collections", "queue", "inspect"}
 _ACT_ON_FIRST = {id(f) for f in (operator.getitem, operator.setitem, operator.delitem, operator.iadd)}
 _DO_NO_ARRAY_WORK = {id(f) for f in (print, format, repr, str, id, len, getattr, setattr, hasattr, isinstance, next)}
 

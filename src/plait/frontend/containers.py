@@ -93,8 +93,15 @@ def _contains(container: Any, item: Any, /) -> Any:
 def _compare(comparison: Any, a: Any, b: Any, /) -> Any:
     if comparison in (operator.eq, operator.ne) and all(_compares_by_identity(kind_of(x)) for x in (a, b)):
         return invoke(operator.is_, a, b) == (comparison is operator.eq)
+    if comparison in (operator.eq, operator.ne) and _are_unlike(type(a), type(b)):
+        return comparison is operator.ne
     require(type(a) in (tuple, list) and type(b) in (tuple, list))
     return comparison(snapshot(a), snapshot(b))
+
+
+def _are_unlike(a: type, b: type) -> bool:
+    """Whether instances differ whatever they hold, as in `option == "auto"` for a list."""
+    return a is not b and all(kind in (tuple, list, dict, str, type(None)) for kind in (a, b))
 
 
 def _compares_by_identity(kind: Any) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from plait.frontend import versions
 from plait.frontend.calls import Call, handles, invoke, resolve
-from plait.frontend.iteration import is_short, iterate
+from plait.frontend.iteration import iterate, length_of
 from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
 from plait.ir.graph import Source
 from plait.runtime.mirrors import mirrored
@@ -28,6 +28,7 @@ from plait.tracing.scalar import NUMBERS, Scalar
 NULL = object()  # takes the place of CPython's NULL, which no tuple can hold
 _SEQUENCE = 1 << 5  # the flag of the types that `case [first, *rest]` matches
 _MATCHES_ITSELF = 1 << 22  # the flag of the types, such as `int`, for which `case int(n)` binds the subject
+SHORT_LOOP = 4
 PIECE = 256  # the graph of a loop is cut at the first iteration that ends beyond this many instructions
 
 
@@ -84,14 +85,16 @@ def enter(*made: Any) -> None:
 def loop_starts_over(can_leave: bool, iterator: Any = None) -> bool:
     """Whether the frame goes on in its plain copy, for which its variables are made real."""
     trace = current()
-    trace.mind_the_cost()
+    if length := length_of(iterator):
+        trace.ledger.iterate(iterator, length)
+    # A cut copies every array that has been written, which a few iterations that share kernels do not repay.
+    is_full = len(trace.graph.nodes) > (LARGEST_GRAPH - PIECE if length and length <= SHORT_LOOP else PIECE)
+    trace.mind_the_cost(looking_ahead=is_full)
     if trace.eager and can_leave:
         versions.change_variables(sys._getframe(2), trace.heap.reveal)
         return True
-    # A cut copies every array that has been written, which a few iterations that share kernels do not repay.
-    is_full = len(trace.graph.nodes) > (LARGEST_GRAPH - PIECE if is_short(iterator) else PIECE)
     trace.was_split |= is_full or len(trace.launches) > 2
-    if is_full:
+    if is_full and not trace.eager:
         trace.get_values()
     return False
 

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,16 +22,14 @@ from plait.tracing.context import Declined, StandIn, current, is_a, require
 from plait.tracing.heap import LONGEST_GUARDED, is_tuple
 from plait.tracing.scalar import is_number
 
-_FEW_ITEMS = 4
-
 
 class Cursor(StandIn):
     """Stands for an iterator of type `kind`, and yields what `steps` does. `rest(n)` is the real one after n items."""
 
-    def __init__(self, steps: Iterator[Any], kind: type, rest: Callable[[int], Any]) -> None:
+    def __init__(self, steps: Iterator[Any], kind: type, rest: Callable[[int], Any], length: int | None = None) -> None:
         self._steps, self._kind, self._rest = steps, kind, rest
         self._taken = 0
-        self.is_short = False
+        self.length = length  # a guess at how many items it has in all
         self._real: Any = None
 
     def __iter__(self) -> Cursor:
@@ -68,6 +67,10 @@ class _Foreign(Cursor):
         return functools.partial(invoke, getattr(self._real, name))
 
 
+def length_of(iterator: Any) -> int | None:
+    return iterator.length if type(iterator) is Cursor else None
+
+
 def _revealed(value: Any) -> Any:
     return current().heap.reveal(value)
 
@@ -77,16 +80,11 @@ def _advanced(iterator: Iterator[Any], count: int) -> Iterator[Any]:
     return iterator
 
 
-def _cursor_over(container: Any, steps: Iterator[Any], like: Any = None) -> Cursor:
+def _cursor_over(container: Any, steps: Iterator[Any], like: Any = None, length: int | None = None) -> Cursor:
     kind = type(iter(container if like is None else like))
-    cursor = Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken))
-    cursor.is_short = type(container) in (range, tuple, list, str) and not container[_FEW_ITEMS : _FEW_ITEMS + 1]
-    return cursor
-
-
-def is_short(iterator: Any) -> bool:
-    """Whether it is known to have only a few items, such as the axes of a grid."""
-    return type(iterator) is Cursor and iterator.is_short
+    if type(container) in (range, tuple, list, str):
+        length = len(container[: sys.maxsize])
+    return Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken), length)
 
 
 class DictView(StandIn):
@@ -134,8 +132,9 @@ def _known_iterator(value: Any) -> Iterator[Any]:
     if kind is DictView:
         return _cursor_over(value, _dict_items(value, _keys(value.mapping)), like=getattr({}, value.name)())
     require(kind in (LazyArray, np.ndarray) and value.ndim)
-    rows = (invoke(operator.getitem, value, at) for at in range(frozen(invoke(len, value))))
-    return _cursor_over(value, rows, like=np.empty(0))
+    length = frozen(invoke(len, value))
+    rows = (invoke(operator.getitem, value, at) for at in range(length))
+    return _cursor_over(value, rows, np.empty(0), length)
 
 
 def _list_items(items: list[Any]) -> Iterator[Any]:
@@ -205,7 +204,8 @@ def _zip(*iterables: Any, strict: Any = False) -> Cursor:
 def _enumerate(iterable: Any, start: Any = 0) -> Cursor:
     start = frozen(start)
     source = iterate(iterable)
-    return Cursor(enumerate(source, start), enumerate, lambda taken: enumerate(_revealed(source), start + taken))
+    steps = enumerate(source, start)
+    return Cursor(steps, enumerate, lambda taken: enumerate(_revealed(source), start + taken), length_of(source))
 
 
 @handles(map)

@@ -65,7 +65,7 @@ class Flags(StandIn):
 def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
     require(type(name) is str and len(default) < 2)
     value = _look_up(owner, name)
-    may_raise = type(value) is Call and type(owner) not in (LazyArray, np.ndarray)
+    may_raise = type(value) is Call and type(owner) not in (LazyArray, np.ndarray, Flags)
     require(not may_raise if default else value is not ABSENT)
     return default[0] if value is ABSENT else value
 
@@ -96,6 +96,8 @@ def _look_up(owner: Any, name: str) -> Any:
     if type(owner) is Flags:
         return owner.read(name)
     require(not is_a(owner, StandIn))
+    if kind in (type(None), bool) and not hasattr(kind, name):
+        return ABSENT
     if kind is threading.local:
         return _of_thread(owner, name)
     if name in draws.METHODS.get(kind, ()):

@@ -4,6 +4,8 @@ The unit is half a nanosecond: about what NumPy takes for one element of a typic
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from plait.ir.graph import Graph, Node
 from plait.ir.primitives import PRIMITIVES
@@ -25,6 +27,12 @@ PATIENCE_FOR_RETRACE = 200 * OPERATION
 SPARE_LAUNCHES = 8
 
 
+class _Loop(NamedTuple):
+    length: int
+    done: int
+    loss_at_start: int
+
+
 @dataclass
 class Ledger:
     spent: int = 0
@@ -42,6 +50,22 @@ class Ledger:
     # Enough to stop tracing at any point, and to run the instrumented code to the end of each frame or iteration.
     reserve: int = OPERATION + 3 * LAUNCH
     _entered: set[int] = field(default_factory=set)
+    _loops: WeakKeyDictionary[object, _Loop] = field(default_factory=WeakKeyDictionary)  # outermost first
+
+    def iterate(self, iterator: object, length: int) -> None:
+        """A loop over about `length` items has reached its head."""
+        loop = self._loops.get(iterator)
+        done, start = (loop.done + 1, loop.loss_at_start) if loop else (0, self.spent - self.elements)
+        self._loops[iterator] = _Loop(length, done, start)
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the running loops would outlast all patience at this rate. Their pieces need then not be compiled."""
+        loss = self.spent - self.elements
+        for depth, loop in enumerate(reversed(list(self._loops.values()))):
+            begun = max(loop.done + bool(depth), 1)
+            loss += max(loss - loop.loss_at_start, 0) * max(loop.length - begun, 0) // begun
+        return loss > 1.25 * PATIENCE_FOR_REPLAY
 
     def enter(self, code: object, hooks: int) -> None:
         if id(code) not in self._entered:

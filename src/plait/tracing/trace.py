@@ -171,9 +171,11 @@ class Trace:
             self.abandoned = True
             raise Abandoned
 
-    def mind_the_cost(self) -> None:
-        """Stops tracing once it has fallen too far behind NumPy."""
-        if not (self.forced or self.eager) and self.ledger.exhausted(replayable=self.promising):
+    def mind_the_cost(self, *, looking_ahead: bool = False) -> None:
+        """Stops tracing once it has fallen too far behind NumPy, or will have when its loops end."""
+        if self.forced or self.eager:
+            return
+        if self.ledger.exhausted(replayable=self.promising) or (looking_ahead and self.ledger.hopeless):
             self.stop_recording("it makes too many steps on too little data")
             self.abandon_if_possible()
             self.effect("")
