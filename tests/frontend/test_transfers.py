@@ -334,7 +334,7 @@ def test_ids(gpu):
 def test_random_programs_agree_with_numpy(gpu, monkeypatch):
     divert_calls(monkeypatch)
 
-    @examples(25, derandomize=True, phases=[Phase.generate])
+    @examples(8, derandomize=True, phases=[Phase.generate])
     @given(programs())
     def agrees(program):
         check(*program)

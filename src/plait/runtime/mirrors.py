@@ -157,18 +157,21 @@ class Visit:
                 self.gpu.write(address, host)
 
     def place(self, arrays: Sequence[Array]) -> list[DeviceArray]:
-        """`arrays` on the device, with the same strides and overlaps. Those that are not there yet are copied."""
+        """`arrays` on the device. Those that are not there yet are copied."""
         placed = [self._mirrored(array) for array in arrays]
-        missing = [number for number, array in enumerate(placed) if array is None]
-        if not missing:
-            return placed  # type: ignore[return-value]
-        on_host = [_at(arrays[number].ctypes.data, arrays[number], None) for number in missing]
-        for low, high, numbers in _stretches(on_host):
+        copies = iter(self.copy_in([array for array, there in zip(arrays, placed, strict=True) if there is None]))
+        return [there or next(copies) for there in placed]
+
+    def copy_in(self, arrays: Sequence[Array]) -> list[DeviceArray]:
+        """Copies on the device with the same strides and overlaps."""
+        copies = [_at(array.ctypes.data, array, None) for array in arrays]
+        for low, high, numbers in _stretches(copies):
             memory = self.gpu.empty((high - low,), _BYTE)
             self.gpu.write_bytes(memory.address, low, high - low)
-            for array, number in ((on_host[number], missing[number]) for number in numbers):
-                placed[number] = array._replace(address=memory.address + array.address - low, owner=memory.owner)
-        return [array for array in placed if array is not None]
+            for number in numbers:
+                address = memory.address + copies[number].address - low
+                copies[number] = copies[number]._replace(address=address, owner=memory.owner)
+        return copies
 
 
 class _Active(threading.local):

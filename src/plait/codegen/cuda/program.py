@@ -52,9 +52,8 @@ class Program:
         self.checks = [self.words[buffer] for node, buffer in plan.buffers.items() if node.op == "check"]
         self.initial[self.checks] = True
 
-        homes = {plan.buffers[parameter] for parameter in plan.graph.writes}
         self.checking = {kernel for kernel in plan.kernels if any(node.op == "check" for node in kernel.totals)}
-        self.committing = {kernel for kernel in plan.kernels if homes & {plan.buffers[x] for x in kernel.written}}
+        self.committing = {kernel for kernel in plan.kernels if plan.writes_argument(Launch(kernel))}
         self.steps = list(with_late_measures(plan, self.kernels, self.committing))
         leading = itertools.takewhile(lambda step: isinstance(step, Require | Limit), plan.steps)
         self._must_fit = formula(*(step.size for step in leading if isinstance(step, Require)))
@@ -98,8 +97,11 @@ class _Run:
         if not buffer.is_array:
             self.scalars[self.program.words[buffer] :].view(buffer.dtype)[0] = value
             return False
-        found = self.visit.on_gpu(value)
-        array = self.arrays[buffer] = found or self.gpu.upload(value)
+        array = found = self.visit.on_gpu(value)
+        if array is None:  # its gaps are left out, unless the kernels count on them
+            may_be_dense = parameter["layout"] in ("contiguous", "strided", 1)
+            array = self.gpu.upload(value) if may_be_dense else self.visit.copy_in([value])[0]
+        self.arrays[buffer] = array
         if parameter["layout"] != "contiguous":
             for axis, stride in enumerate(buffer.strides):
                 if isinstance(symbol := sizes.as_atom(stride), Stride):
