@@ -32,7 +32,7 @@ EXPRESSIONS = {
         np.concatenate([{a}, {b}], {axis}); np.stack([{a}, {a} + 1], -1); np.concatenate([[0], {a}]);
         np.roll({a}, {n}, 0); np.pad({a}, 1)""",
     "reductions": """{a}.sum({axis}); {a}.max({axis}, keepdims=True); {a}.argmin({axis}); {a}.any({axis});
-        np.count_nonzero({a}) + {b}; {a}.cumsum({axis}); np.maximum.accumulate({a}); np.diff({a});
+        np.count_nonzero({a}) + {b}; {a}.cumsum({axis}); np.maximum.accumulate({a}); np.diff({a}); {a}.T @ {b};
         np.add.reduceat({a}, {index}); np.minimum.reduceat({a}, np.sort({index}))""",
     "masks": """{a}[{a} > {n}]; {a}[{b} > {n}]; {a}[({a} > {n}).any(-1)]; np.flatnonzero({a}); {a}.nonzero()[-1];
         np.repeat({a}, {n}, {axis}); np.repeat({a}, {a}.ravel().astype(int) % 3); np.repeat({a}, ids % 3, 0)""",

@@ -9,7 +9,8 @@ import pytest
 
 import plait
 from plait import compiler
-from plait.tracing import dispatch
+from plait.tracing import dispatch, journal
+from plait.tracing.array import LazyArray
 
 X = np.arange(6.0)
 
@@ -89,6 +90,54 @@ def test_an_interruption_that_the_function_catches_writes_once(launches_before, 
     after_launch += [interrupt, *[lambda: None] * launches_before]
     x = X.copy()
     assert plait.jit(guarded_step, strict=True)(x) == "caught" and np.array_equal(x, X + 1)
+
+
+def test_a_caught_interruption_is_not_lost_to_a_fresh_start(after_launch, interrupt):
+    def f(x):
+        try:
+            return float(np.exp(x).sum()) + float(np.sin(x).sum())
+        except TimeoutError:
+            return "caught"
+
+    after_launch += [interrupt, lambda: None]
+    assert plait.jit(f)(X) == "caught"
+
+
+def test_bookkeeping_that_is_interrupted_is_finished(interrupt, monkeypatch):
+    settle, events = LazyArray.settle, [interrupt]
+
+    def settle_and_stop(self, launched):
+        settle(self, launched=launched)
+        if events:
+            events.pop()()
+
+    def f(x):
+        first, second = x + 1, x + 2
+        try:
+            id(x)
+        except TimeoutError:
+            return first + second
+
+    monkeypatch.setattr(LazyArray, "settle", settle_and_stop)
+    assert np.array_equal(plait.jit(f, strict=True)(X), 2 * X + 3)
+
+
+def test_deferred_numpy_calls_that_are_interrupted_are_each_made_once(interrupt, monkeypatch):
+    caller, events = journal._caller, [interrupt]
+
+    def call_and_stop(source):
+        return lambda *call: (caller(source)(*call), events and events.pop()())
+
+    def f(x):
+        try:
+            x += 1
+            doubled = x * 2
+            id(x)
+        except TimeoutError:
+            return doubled + x
+
+    monkeypatch.setattr(journal, "_caller", call_and_stop)
+    assert np.array_equal(plait.jit(f)(X.copy()), 3 * (X + 1))
 
 
 def test_numpy_takes_over_from_a_launch_that_only_ran_out_of_memory(after_launch):

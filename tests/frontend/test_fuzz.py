@@ -2,13 +2,13 @@ from fuzz import check, examples, programs
 from hypothesis import given
 
 
-def test_random_programs_agree_with_numpy():
+def test_random_programs_agree_with_numpy_and_nearly_all_compile_whole():
     whole = []
 
-    @examples(120, derandomize=True)
+    @examples(400, derandomize=True)
     @given(programs())
     def agrees(program):
         whole.append(check(*program))
 
     agrees()
-    assert sum(whole) > 0.75 * len(whole)  # so few examples, many of them related, give only a rough share
+    assert sum(whole) > 0.9 * len(whole)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import sys
+import traceback
 from collections.abc import Callable
 from types import CellType
 from typing import Any
@@ -19,7 +20,16 @@ from plait.ir.graph import Source
 from plait.runtime.mirrors import mirrored
 from plait.tracing import cost
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Abandoned, Declined, Deferred, StandIn, current, is_a, kind_of, require
+from plait.tracing.context import (
+    Declined,
+    Deferred,
+    StandIn,
+    current,
+    is_a,
+    is_interruption,
+    kind_of,
+    require,
+)
 from plait.tracing.dispatch import LARGEST_GRAPH
 from plait.tracing.heap import is_atom
 from plait.tracing.program import Known
@@ -257,8 +267,14 @@ def match_class(count: int, subject: Any, kind: Any, keywords: tuple[str, ...]) 
 
 def caught() -> None:
     trace = current()
+    error = sys.exception()
+    assert error is not None
     if trace.abandoned:  # the call starts again, so none of its handlers may run
-        raise Abandoned
+        raise error
+    trace.had_effects |= is_interruption(error)  # a signal would not come again
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__package__") in ("plait.tracing", "plait.numpy"):
+            frame.clear()  # an interrupted rule may hold a lazy array that is half made
     trace.forgive_failed_fallback(cost.HOOK)
     trace.effect("it handles an exception")
 

@@ -271,7 +271,7 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
     def settle(self, *, launched: bool) -> None:
         self._known = self.known if launched else Known(self.ticket.value)
         self.ticket.value, self.settled, self.origin = self._known.value, True, None
-        del self.storage
+        self.storage = None  # type: ignore[assignment]
 
 
 def _reinterpreted(node: Node, dtype: DType) -> Node:

@@ -40,7 +40,9 @@ class Abandoned(BaseException):
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Whether a signal handler raised `error`. A handler is known by being handed the frame that it interrupted."""
+    """Whether `error` is Ctrl-C or a signal handler's. A handler is known by being handed the frame it interrupted."""
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in itertools.pairwise(frames):
         for value in frame.f_locals.values():

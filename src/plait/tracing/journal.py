@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
@@ -76,6 +77,7 @@ class _Entry(NamedTuple):
     results: list[Any]
     source: Source
     filters: Any  # of warnings
+    outcome: list[Any]  # empty until the call is made
 
 
 class Journal:
@@ -87,7 +89,7 @@ class Journal:
 
     def record(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
         kept = map_leaves(_entry, (args, list(kwargs.items()), leaves(result)))
-        self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source, warnings.filters))
+        self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source, warnings.filters, []))
 
     def clear(self) -> None:
         self._entries.clear()
@@ -96,14 +98,15 @@ class Journal:
         """Makes the calls in order. One that fails raises NumPy's exception from a frame at the user's line."""
         with np.errstate(all="ignore"):  # they were recorded in a quiet mode, which may have ended since
             while self._entries:
-                function, args, kwargs, results, source, filters = self._entries.popleft()
-                args, kwargs = map_leaves(_real, (args, kwargs))
-                with _filtering(filters):
-                    made = leaves(_caller(source)(function, args, dict(kwargs)))
-                for ticket, value in zip(results, made, strict=True):
+                function, args, kwargs, results, source, filters, outcome = self._entries[0]
+                if not outcome:
+                    args, kwargs = map_leaves(_real, (args, kwargs))
+                    with _filtering(filters):
+                        _caller(source)(outcome, functools.partial(function, *args, **dict(kwargs)))
+                for ticket, value in zip(results, leaves(outcome), strict=True):
                     if type(ticket) is Ticket:
                         ticket.value = value
-                del made
+                self._entries.popleft()
 
 
 @contextlib.contextmanager
@@ -123,7 +126,8 @@ def _real(value: Any) -> Any:
 
 @functools.lru_cache(256)
 def _caller(source: Source) -> Callable[..., Any]:
-    call = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    """It makes a call and keeps the result in one step of C, so no signal's handler can come between the two."""
+    call = (lambda outcome, function: outcome.extend(map(operator.call, [function]))).__code__
     return FunctionType(
         call.replace(co_filename=source.file, co_firstlineno=source.line, co_name="<deferred>"), globals()
     )

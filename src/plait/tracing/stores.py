@@ -64,9 +64,10 @@ class Stores:
 
     def settle(self, reveal: Callable[[Any], Any] | None) -> None:
         """Makes the stores. Without `reveal`, the journal has made them."""
-        waiting, self._waiting = self._waiting, {}
-        for function, place, key, value in waiting.values() if reveal else ():
-            function(place.value, key, reveal(value))  # type: ignore[misc]
+        if reveal:
+            for function, place, key, value in self:
+                function(place.value, key, reveal(value))
+        self._waiting = {}
 
 
 def _can_wait(value: Any) -> bool:

@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import sys
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -282,7 +282,7 @@ class Trace:
             self._run_in_numpy(alive)
             self.fallbacks.append(Fallback(self.source, "the work before this line", failure))
         elif commit:
-            self._settle(alive, launched=True)
+            _to_the_end(lambda: self._settle(alive, launched=True))
 
     def _copies_pay(self, alive: list[Pending]) -> bool:
         """A launch for a value gives each changed array anew, where NumPy would have written in place."""
@@ -299,8 +299,12 @@ class Trace:
         self._leave_gpu("NumPy runs the work before this line")
         try:
             self.journal.run()
+        except BaseException as error:
+            if is_interruption(error) and self.could_be_caught():  # the handler may use any variable
+                self.journal.run()
+            raise
         finally:
-            self._settle(alive, launched=False)
+            _to_the_end(lambda: self._settle(alive, launched=False))
 
     def _settle(self, alive: list[Pending], *, launched: bool) -> None:
         for pending in alive:  # parents come before their views
@@ -333,19 +337,22 @@ class Trace:
                 return outcome
             outputs = outcome
 
-        for storage in storages:
-            storage.node, storage.changed = None, False
-        for storage in written:
-            storage.held = storage.home
-        for storage, output in zip(computed, outputs, strict=False):
-            storage.held = Buffer(output)
-        self.segment = Segment(self.program)
-        self.symbols.keep(used)
-        if graph.definitions:
-            found: dict[Atom, Size] = {s: self._found(outputs[at], axis) for s, (at, axis) in measured.items()}
-            for pending in alive:
-                pending.rename(found)
-            self.segment.checked = len(self.graph.assumptions)
+        def start_afresh() -> None:
+            for storage in storages:
+                storage.node, storage.changed = None, False
+            for storage in written:
+                storage.held = storage.home
+            for storage, output in zip(computed, outputs, strict=False):
+                storage.held = Buffer(output)
+            self.segment = Segment(self.program)
+            self.symbols.keep(used)
+            if graph.definitions:
+                found: dict[Atom, Size] = {s: self._found(outputs[at], axis) for s, (at, axis) in measured.items()}
+                for pending in alive:
+                    pending.rename(found)
+                self.segment.checked = len(self.graph.assumptions)
+
+        _to_the_end(start_afresh)
         return None
 
     def _place_of(self, symbol: Symbol) -> tuple[int, int | None]:
@@ -390,6 +397,15 @@ class Trace:
         known = self.program.let(results, template, executable.launch, *inputs, role=role, shared=False)
         self.program.check("{}" if results else "{} == ()", known)
         return [self.program.let(x, "{}[{}]", known, at, role="pure", shared=False) for at, x in enumerate(results)]
+
+
+def _to_the_end(bookkeeping: Callable[[], None]) -> None:
+    """Runs it again if Ctrl-C cuts it short, since the traced code may catch that and carry on."""
+    try:
+        bookkeeping()
+    except BaseException:
+        bookkeeping()
+        raise
 
 
 def _storages(alive: list[Pending]) -> list[Storage]:
