@@ -10,7 +10,7 @@ from random_graphs import LENGTHS, RandomGraph
 from plait.compiler import Executable, Target
 from plait.ir import ops
 from plait.ir.graph import Graph
-from plait.ir.sizes import Symbol
+from plait.ir.sizes import Symbol, positions
 
 # `GRAPH_SEEDS=1000:5000 pytest ...` searches further.
 SEEDS = [*range(*map(int, os.environ.get("GRAPH_SEEDS", "0:80").split(":"))), 181]
@@ -61,11 +61,22 @@ def test_arguments_that_do_not_fit(gpu):
     assert x.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_a_stride_that_is_compiled_in(step, gpu):
+    graph = Graph()
+    x = graph.parameter("x", (3, N), "i8", step)
+    graph.writes[x] = ops.insert_common(graph, "add", x, graph.add("iota", shape=x.shape, value=positions(x.shape)[1]))
+    launch, got, want = Executable(graph, CUDA).launch, np.zeros((6, 8), int), np.zeros((6, 8), int)
+    assert launch(got[::2, ::3]) is None and launch(got[::2, ::step]) == ()
+    want[::2, ::step] += np.arange(8 // abs(step))
+    np.testing.assert_array_equal(got, want)
+
+
 def test_sizes_and_flags_come_back_in_one_copy(machine):
     graph = Graph()
-    x, y = graph.parameter("x", (N,), "i8"), graph.parameter("y", (Symbol("m", 2).size,), "i8")
-    graph.add("check", ops.insert_common(graph, "less", x, 100))
+    checked, x, y = (graph.parameter(name, (Symbol(name, 2).size,), "i8") for name in "cxy")
+    graph.add("check", ops.insert_common(graph, "less", checked, 100))
     graph.returns(*(ops.compress(graph, z, ops.insert_common(graph, "greater", z, 3)) for z in (x, y)))
-    results = Executable(graph, CUDA).launch(np.arange(6), np.arange(7))
+    results = Executable(graph, CUDA).launch(np.arange(5), np.arange(6), np.arange(7))
     assert [result.tolist() for result in results] == [[4, 5], [4, 5, 6]]
     assert machine.count("download") == 1 + 2  # and one for each result
