@@ -10,6 +10,7 @@ from plait.codegen.reductions import Reducer, State, depends_on_order
 from plait.codegen.values import Pointer, Value, larger, where
 from plait.ir.graph import Node
 from plait.ir.kernel import SHORT_AXIS, Loop
+from plait.ir.primitives import INT64
 from plait.ir.sizes import Index
 
 # A chunk's partial result, in 8-byte words: the reducer's state, and then the result up to this chunk,
@@ -29,12 +30,13 @@ class Accumulator:
     """
 
     def __init__(self, b: Builder, node: Node, lanes: int, steps: Value, path: list[Loop], spread: bool) -> None:
-        self._b, self._node, self._reducer, self._spread = b, node, Reducer.of(node), spread
+        self._b, self._node, self._reducer, self.spread = b, node, Reducer.of(node), spread
         self._identity = None
         if _is_float_sum(node) and node.op != "reduce":  # these begin with their first term, even a negative zero
             self._identity = where(steps > 0, b.constant(-0.0, node.dtype), 0.0)
         start = self._reducer.start(b, 1 if spread and node.op == "scan" else lanes, self._identity)
         self._state = [b.variable(part) for part in start]
+        self._counted = b.variable(0) if spread and node.dtype == INT64 and node.op != "scan" else None
 
         # A sum of few terms keeps NumPy's order. One plain loop leaves such terms in the first lanes; under any
         # other loops they are noted as they come, a vector at a time if each lane has a sum of its own.
@@ -57,26 +59,31 @@ class Accumulator:
     def step(self, value: Value, ordinal: Value, lanes: Lanes) -> None:
         before, value = self.state, value.splat(lanes.width)
         after = self._reducer.step(before, value, ordinal)
-        if self._spread and lanes.mask is not None:
+        if self.spread and lanes.mask is not None:
             after = tuple(where(lanes.mask, new, old) for new, old in zip(after, before, strict=True))
         self.state = after
         if self._noted:
             count, terms = self._noted
             with self._b.when(count.value < SHORT_AXIS, rare=True):
-                if self._spread:
+                if self.spread:
                     across.append_lanes(terms, count, value, lanes)
                 else:
                     terms[count.value * lanes.width] = value
                     count.value += 1
 
+    def count(self, lanes: Lanes) -> None:
+        """Adds 1 for each lane that is on, far faster than widening each."""
+        assert self._counted and lanes.mask is not None
+        self._counted.value += across.count_lanes(lanes.mask)
+
     def scan(self, value: Value, lanes: Lanes) -> Value:
         combiner, value, [carry] = self._reducer.combiner, value.splat(lanes.width), self.state
-        if self._spread:
+        if self.spread:
             [identity] = self._reducer.start(self._b, 1)
             value = value if lanes.mask is None else where(lanes.mask, value, identity)
             value = across.running(value, lambda a, b: elementwise.apply(combiner, a, b), identity)
         value = elementwise.apply(combiner, carry.splat(lanes.width), value)
-        self.state = (value.lane(lanes.width - 1) if self._spread else value,)
+        self.state = (value.lane(lanes.width - 1) if self.spread else value,)
         return value
 
     def is_final(self) -> Value | None:
@@ -85,9 +92,11 @@ class Accumulator:
 
     def _merged(self) -> State:
         state = self.state
-        if not self._spread:
+        if not self.spread:
             return state
         merged = [self._b.variable(part) for part in self._reducer.across_lanes(state)]
+        if self._counted and self._reducer.combiner == "add":
+            merged[0].value += self._counted.value
         if self._steps is not None:
             with self._b.when(self._steps < SHORT_AXIS, rare=True):
                 first, *rest = (state[0].lane(lane).to(self._node.dtype) for lane in range(SHORT_AXIS - 1))

@@ -42,7 +42,6 @@ from plait.ir.sizes import Atom, Index, Size, Symbol
 _WORK_PER_CHUNK = 24_000
 _WORK_FOR_THREADS = 48_000
 _BLOCK_ALIGNMENT = 64
-_SPARSE = 128  # sources for each output
 _LONG_ROW = 1 << 14
 _SCRATCH_ON_STACK = 1 << 15  # bytes
 _WIDEST_VECTOR = 64
@@ -137,7 +136,7 @@ class KernelCode:
             with b.when(enough & (chunk < needed.atomic_load("monotonic"))):
                 emitter.emit(kernel.body[:-1])
                 emitter.begin_folds(outer, start, stop)
-                has_output = self._resume(emitter, frame, first_block, end_block, stop - start)
+                has_output = self._resume(emitter, frame, first_block, end_block)
                 emitter.loop(outer, start, where(has_output, stop, start))
                 for total in kernel.totals:
                     [fold] = (fold for fold in outer.folds if fold.node is total)
@@ -197,15 +196,15 @@ class KernelCode:
                 emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
         return heap
 
-    def _resume(self, emitter: LoopEmitter, frame: Pointer, first: Value, end: Value, rows: Value) -> Value:
+    def _resume(self, emitter: LoopEmitter, frame: Pointer, first: Value, end: Value) -> Value:
         """Starts the runs and scans where the blocks before `first` leave them. Gives whether there is work to do."""
         has_output, loop = emitter.b.constant(True, BOOL), self._kernel.outer
-        while loop and not isinstance(loop.variable, Run) and (loop := only_inner_loop(loop)):
-            rows *= emitter.size(loop.extent if isinstance(loop.variable, Index) else 1)
+        while loop and not isinstance(loop.variable, Run):
+            loop = only_inner_loop(loop)
         for run in self._kernel.counted_runs:
             ends = (result_before(run.total, self._partials(frame, run.total), block) for block in (first, end))
             start, stop = (smaller(larger(count, 0), emitter.size(run.extent)) for count in ends)
-            emitter.positions[run] = Position(emitter.b.variable(start), stop, (stop - start) * _SPARSE < rows)
+            emitter.positions[run] = Position(emitter.b.variable(start), stop)
             if loop and loop.variable == run:
                 has_output = start < stop
         for fold, accumulator in emitter.accumulators.items():

@@ -13,8 +13,10 @@ from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.prefetch import prefetch
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate
+from plait.codegen.reductions import combiner_of
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
 from plait.ir import sizes
@@ -36,7 +38,7 @@ from plait.ir.kernel import (
     walk,
 )
 from plait.ir.plan import Plan
-from plait.ir.primitives import INT64, LONGEST_RUN
+from plait.ir.primitives import BOOL, INT64, LONGEST_RUN
 from plait.ir.sizes import Atom, Index, Size, Varying
 
 TILE_ROWS = 32
@@ -56,7 +58,6 @@ class Position(NamedTuple):
 
     next: Variable
     stop: Value
-    sparse: Value  # whether most vectors have no lane on
 
 
 class LoopEmitter:
@@ -80,6 +81,7 @@ class LoopEmitter:
         self.lanes = Lanes()
         self.nest: list[Loop] = []
         self._across: Varying | None = None
+        self._empty_streaks: dict[Varying, Variable] = {}
         self._packed: dict[Atom, _Packed] = {}
 
     # Indices and addresses
@@ -115,6 +117,8 @@ class LoopEmitter:
 
     def emit(self, body: list[Statement], variable: Varying | None = None) -> None:
         whole = Lanes(self.lanes.width)  # scratch has room for every lane
+        deferred = only_for_the_mask(body)
+        body = [statement for statement in body if statement not in deferred] if deferred else body
         groups = interleaved(body, self.plan, self._across) if self._across else {}
         for statement in body:
             if isinstance(statement, Load | Compute):
@@ -134,6 +138,8 @@ class LoopEmitter:
                     accumulator = self.accumulators[element]
                     if element.node.op == "scan":
                         self.values[element] = accumulator.scan(self.values[value], self.lanes)
+                    elif (flags := self._counted_by(statement)) is not None and accumulator.spread:
+                        accumulator.count(self.lanes.narrowed(flags))
                     else:
                         accumulator.step(self.values[value], self.size(ordinal), self.lanes)
                 case Store():
@@ -141,9 +147,19 @@ class LoopEmitter:
                 case Keep(element) if variable:
                     across.store(self._scratch_place(element, variable), self.values[element], whole)
                 case Recall(element) if variable:
+                    self.definitions.pop(element, None)
                     self.values[element] = across.load(self._scratch_place(element, variable), whole)
+                case Loop(Run(is_mask=True) as run):
+                    self._under_mask(statement, run, deferred)
                 case Loop():
                     self._inner_loop(statement)
+
+    def _counted_by(self, step: Accumulate) -> Value | None:
+        """The booleans that a step adds up as int64, if it does."""
+        match self.definitions.get(step.value):
+            case Compute(Element(node), [flags]) if (node.op, node.dtype, flags.node.dtype) == ("convert", INT64, BOOL):
+                return self.values[flags] if combiner_of(step.element.node) == "add" else None
+        return None
 
     def _access_together(self, group: list[Load | Store]) -> None:
         """It may run at the first of the group, as stores follow all that a body computes."""
@@ -170,10 +186,6 @@ class LoopEmitter:
     # Loops
 
     def _inner_loop(self, loop: Loop) -> None:
-        variable = loop.variable
-        if isinstance(variable, Run) and variable.is_mask:
-            self._under_mask(loop, variable)
-            return
         start, stop = self._bounds(loop)
         self.begin_folds(loop, start, stop)
         self.loop(loop, start, stop)
@@ -207,6 +219,9 @@ class LoopEmitter:
             self.accumulators[fold] = Accumulator(self.b, fold.node, lanes, stop - start, path, spread is not None)
 
     def loop(self, loop: Loop, start: Value, stop: Value) -> None:
+        if not self.nest:
+            masks = (inner.variable for inner in walk(loop.body) if isinstance(inner, Loop) and is_predicate(inner))
+            self._empty_streaks = {run: self.b.variable(0) for run in masks}
         with self._inside(loop):
             if loop in self._tiled:
                 self._tiles(loop, start, stop)
@@ -280,19 +295,14 @@ class LoopEmitter:
         yield
         self.lanes = before
 
-    def _under_mask(self, loop: Loop, run: Run) -> None:
+    def _under_mask(self, loop: Loop, run: Run, deferred: list[Statement]) -> None:
         lanes = self.lanes.narrowed(self.values[run.repeats])
         assert lanes.mask is not None
-        simple = lanes.width > 1 and body_cost(loop) <= HEAVY_BODY
-        simple &= all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
-        # An index that all lanes share is read with no mask, so its table must not be empty.
-        loaded = (at for s in walk(loop.body) if isinstance(s, Load) for at in sizes.atoms(*s.element.at))
-        simple &= all(sizes.nonnegative(at.extent - 1) for at in loaded if isinstance(at, Loaded))
-        # Skipping an empty vector pays only if there is much to skip, as the branch is often a guess.
-        position = self.positions.get(run)
-        proceed = lanes.mask.any()
-        if simple:
-            proceed |= position is None or ~position.sparse
+        position, proceed = self.positions.get(run), lanes.mask.any()
+        if lanes.width > 1 and may_run_empty(loop):
+            streak = self._empty_streaks[run]
+            streak.value = (streak.value + 1) & (proceed.to(INT64) - 1)
+            proceed = streak.value < EMPTY_STREAK
         if position:
             first = position.next.value
             following = first + (across.count_lanes(lanes.mask) if lanes.width > 1 else lanes.mask.to(INT64))
@@ -301,8 +311,10 @@ class LoopEmitter:
             self.atoms[run] = first
             if lanes.width > 1:
                 self._packed[run] = _Packed(first, lanes.mask, position.stop)
-        with self.b.when(proceed), self._working_on(lanes if lanes.width > 1 else Lanes()):
-            self.emit(loop.body, run)
+        with self.b.when(proceed):
+            self.emit(deferred)
+            with self._working_on(lanes if lanes.width > 1 else Lanes()):
+                self.emit(loop.body, run)
         self._packed.pop(run, None)
 
 
