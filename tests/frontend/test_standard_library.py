@@ -153,3 +153,11 @@ def test_questions_about_options():
         return x * 2, answers
 
     agrees(validate, X, [len], None)
+
+
+def test_spellings_that_libraries_use():
+    def scale(*arrays):
+        ranks = {x.ndim for x in arrays}
+        return None if arrays == () else np.asarray(arrays[0][::2], order="c") * ranks.pop()
+
+    agrees(scale, X, X + 1)

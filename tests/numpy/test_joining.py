@@ -75,3 +75,8 @@ def test_a_negative_or_huge_count_raises(source):
 def test_counts_whose_sum_is_too_large_raise():
     calls = [(np.zeros(4096), np.full(4096, count)) for count in (1, 2**29, 2**31 - 1, 2**49)]
     agrees_on(function("x.repeat(c)", "x, c"), calls)
+
+
+def test_insert_at_one_place_that_an_array_holds():
+    calls = [(np.arange(5), np.array([at])) for at in (0, 2, -1, 5, 9)]
+    agrees_on(lambda x, at: np.insert(x, at + 0, x[:2]), calls)

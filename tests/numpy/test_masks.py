@@ -25,3 +25,10 @@ def test_counts_that_differ_broadcast_or_raise_as_in_numpy():
 
 def test_a_mask_of_the_wrong_length_raises():
     agrees_on(function("x[m]", "x, m"), [(values(5), values(n, "?")) for n in (5, 4, 1)])
+
+
+def test_place_with_the_values_that_its_mask_selected():
+    def rectify(x):
+        np.place(x, x < 0, np.extract(x < 0, x) * 0.5)
+
+    agrees_on(rectify, [(np.arange(-3.0, 3),), (np.arange(6.0),)])

@@ -96,6 +96,8 @@ def _compare(comparison: Any, a: Any, b: Any, /) -> Any:
     if comparison in (operator.eq, operator.ne) and _are_unlike(type(a), type(b)):
         return comparison is operator.ne
     require(type(a) in (tuple, list) and type(b) in (tuple, list))
+    if type(a) is type(b) is tuple and not (a and b):  # no items are compared
+        return comparison(len(a), len(b))
     return comparison(snapshot(a), snapshot(b))
 
 
@@ -154,6 +156,7 @@ def _dict(source: Any = (), /, **items: Any) -> Any:
 
 @handles(set)
 def _set(source: Any = (), /) -> Any:
+    source = tuple(consumed(source)) if type(source) is dict else source
     require(type(source) in (tuple, list, set, range, str))
     return _adopt(set(frozen(source)))
 
@@ -179,7 +182,7 @@ def _insert(items: Any, /, *args: Any) -> None:
 
 @handles("pop")
 def _pop(container: Any, /, *args: Any) -> Any:
-    require(_is_local(container, list, dict))
+    require(_is_local(container, list, dict, set))
     return container.pop(*map(_key, args[:1]), *args[1:])
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
+from plait.frontend.signatures import Description
 from plait.numpy.python_folds import OF_AN_ARRAY
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -129,6 +130,8 @@ def _known_iterator(value: Any) -> Iterator[Any]:
         return _cursor_over(value, _list_items(value))
     if kind in (dict, set):
         return _cursor_over(value, _keys(value))
+    if kind is Description:
+        return _cursor_over(value, iter(value.names()), like=value.described)
     if kind is DictView:
         return _cursor_over(value, _dict_items(value, _keys(value.mapping)), like=getattr({}, value.name)())
     require(kind in (LazyArray, np.ndarray) and value.ndim)

@@ -22,6 +22,7 @@ from plait.frontend.calls import Call, handles, handles_instances, invoke, resol
 from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
+from plait.frontend.signatures import Description
 from plait.numpy import lapack
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -93,7 +94,7 @@ def _look_up(owner: Any, name: str) -> Any:
         return _of_super(owner, name)
     if kind is np.ndarray or type(owner) is LazyArray or is_number(owner):
         return _of_array_or_number(owner, kind, name)
-    if type(owner) is Flags:
+    if type(owner) in (Flags, Description):
         return owner.read(name)
     require(not is_a(owner, StandIn))
     if kind in (type(None), bool) and not hasattr(kind, name):

@@ -74,4 +74,7 @@ def putmask(a: LazyArray, /, mask: Any, values: Any) -> None:
 def place(arr: LazyArray, mask: Any, vals: Any) -> None:
     chosen, source = _mask_for(arr, mask), _safely(vals, arr.dtype)
     require(source.storage is not arr.storage, "NumPy reads the values while it overwrites them")
-    arr[chosen] = source.reshaped(()) if source.size == 1 else cycled(source, ops.total(graph(), chosen.node)["length"])
+    count = ops.total(graph(), chosen.node)["length"]
+    if source.shape != (count,):  # which it is for values that the same mask selected, even if there are none
+        source = source.reshaped(()) if source.size == 1 else cycled(source, count)
+    arr[chosen] = source

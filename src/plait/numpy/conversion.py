@@ -38,11 +38,11 @@ def _conforms(x: LazyArray, dtype: Any, order: Any) -> bool:
 @implements(np.array)
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> LazyArray:
     require(copy is None or type(copy) is bool, "`copy` is not a bool")
+    order = "K" if order is None else order.upper()
     require(order != "A", "the order 'A' does not compile")
     if as_int(ndmin):
         x = array(object, dtype, copy=copy, order=order)
         return x[(None,) * (as_int(ndmin) - x.ndim)] if as_int(ndmin) > x.ndim else x
-    order = order or "K"
     is_array = isinstance(object, LazyArray) and not object.is_scalar
     if is_array and not copy and _conforms(object, dtype, order):
         return object  # type: ignore[no-any-return]

@@ -70,7 +70,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> LazyArray:
         places = np.flatnonzero(places) if places.dtype == BOOL else asarray(places, INT64)
     if places is None or (new.ndim and equal(places.size, 1)):  # any number of values go to the one place
         only = obj if places is None else obj[0] if isinstance(obj, list | tuple) else None
-        require(only is not None, "one place is given as an array")
+        if isinstance(obj, LazyArray) and places is not None and obj.dtype != BOOL:
+            only = obj.element()
+        require(only is not None, "one place is given as a mask or a slice")
         place = _place(only, length, length)
         new = new.reshaped((1,) * (x.ndim - new.ndim) + new.shape)
         new = moveaxis(new, 0, edited) if places is None else new
