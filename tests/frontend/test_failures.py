@@ -11,6 +11,7 @@ import plait
 from plait import compiler
 from plait.tracing import dispatch, journal
 from plait.tracing.array import LazyArray
+from plait.tracing.stores import Stores
 
 X = np.arange(6.0)
 
@@ -138,6 +139,21 @@ def test_deferred_numpy_calls_that_are_interrupted_are_each_made_once(interrupt,
 
     monkeypatch.setattr(journal, "_caller", call_and_stop)
     assert np.array_equal(plait.jit(f)(X.copy()), 3 * (X + 1))
+
+
+def test_an_error_after_a_caught_interruption_keeps_the_writes_before_it(interrupt, monkeypatch):
+    settle, events = Stores.settle, [interrupt]
+    monkeypatch.setattr(Stores, "settle", lambda *args: (settle(*args), events and events.pop()()))
+
+    def f(x):
+        assert guarded_step(x) == "caught"
+        x += 1
+        return {}["missing"]
+
+    x = X.copy()
+    with pytest.raises(KeyError):
+        plait.jit(f, strict=True)(x)
+    assert np.array_equal(x, X + 2)
 
 
 def test_numpy_takes_over_from_a_launch_that_only_ran_out_of_memory(after_launch):

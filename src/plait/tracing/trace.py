@@ -256,6 +256,7 @@ class Trace:
 
     def commit(self) -> None:
         """Runs pending work, writes the outside arrays and makes the stores."""
+        self.half_committed = False
         if not (self._watched or self.journal or self.graph.nodes):
             return
         # A handler would commit again. That is harmless if the first commit only copied finished results home.
