@@ -40,7 +40,7 @@ class RandomGraph:
 
     def parameter(self, number):
         shape = self.random.choice(SHAPES if number else SHAPES[:-1])
-        layout = self.random.choice(["contiguous"] * 4 + ["rows", "strided"])
+        layout = self.random.choice(["contiguous"] * 4 + [1, -2, "strided"])
         return self.graph.parameter(f"x{number}", shape, self.random.choice(DTYPES), layout)
 
     def arguments(self, lengths, seed):
@@ -53,7 +53,7 @@ class RandomGraph:
                 made.append(np.array(rng.integers(0, 9, (3, *shape)) - 2, order="C").astype(parameter.dtype)[1, ...])
             else:
                 whole = (rng.integers(0, 9, [2 * extent + 2 for extent in shape]) - 2).astype(parameter.dtype)
-                last = slice(shape[-1]) if parameter["layout"] == "rows" else slice(-3, None, -2)
+                last = slice(shape[-1]) if parameter["layout"] == 1 else slice(-3, None, -2)
                 made.append(whole[(*[slice(2, None, 2)] * (len(shape) - 1), last)])
         return made
 

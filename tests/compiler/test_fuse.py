@@ -4,6 +4,7 @@ from plans import plan_of, temporaries
 
 from benchmarks.workloads import WORKLOADS
 from plait.ir.kernel import Load, Recall, walk
+from plait.ir.plan import Require, writes
 
 rng = np.random.default_rng(0)
 X, TABLE = rng.standard_normal(500), rng.standard_normal((50, 40))
@@ -55,6 +56,17 @@ def test_slices_of_slices_of_a_selection_compile():
         return kept * 2, len(kept)
 
     assert plan_of(trimmed, X).kernels
+
+
+def test_a_masked_scatter_waits_until_its_target_is_known_not_to_be_empty():
+    def mark(x, ids):
+        kept = x[x > 0]
+        kept[ids[ids > 0]] = 7
+        return kept
+
+    steps = plan_of(mark, X, np.arange(9)).steps
+    [scatter] = (time for time, step in enumerate(steps) if "scatter" in (node.op for node in writes(step)))
+    assert not any(isinstance(step, Require) for step in steps[scatter:])
 
 
 def test_a_long_chain_is_cut_into_kernels():

@@ -179,6 +179,9 @@ class _Fuser:
             if isinstance(atom, Loaded):
                 self._demand(group, path, atom.element)
                 self._need_sizes(group, atom.extent)
+                # Whether an empty table is legal depends on the count, so the launcher must know that first.
+                if not (atom.trusted or sizes.nonnegative(atom.extent - 1)):
+                    self._need_sizes(group, *(loop.extent for loop in path if isinstance(loop, Run)))
 
     def _demand_loops(self, group: Group, path: Path, statement: Store | Accumulate, start: int = 0) -> None:
         for loop in path[start:]:
