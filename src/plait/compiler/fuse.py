@@ -251,7 +251,7 @@ class _Fuser:
     def _group_for(self, node: Node, effect: Effect, loading: set[Group], using: list[Group]) -> Group:
         checks, commits = node.op == "check", node in self.committed
         # Counts go with counts and selections with selections, so that several masks take two kernels in all.
-        nearby = sorted(reversed(self.groups[-_NEARBY:]), key=lambda group: group.chunks != effect.chunks)
+        nearby = sorted(self.groups[: -_NEARBY - 1 : -1], key=lambda group: group.chunks != effect.chunks)
         candidates = [
             group
             for group in dict.fromkeys([*using, *nearby])
