@@ -29,6 +29,7 @@ gpu: .venv/.test .venv/.peers .venv/.cuda
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src  # as pip does for an ordinary install
 	touch $@
 
 # One stamp for each extra of pyproject.toml.
