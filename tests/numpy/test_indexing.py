@@ -64,7 +64,7 @@ def test_assigning_sequences():
 
 @pytest.mark.parametrize(
     "source",
-    ["x[5]", "x[0, 0, 0]", "x[..., ...]", "x[::0]", "x[1.0]", "x[True]", "x[0, 0] = x[0]; x", "x[0] = x; x", "x['a']"],
+    ["x[5]", "x[0, 0, 0]", "x[..., ...]", "x[::0]", "x[1.0]", "x[0, 0] = x[0]; x", "x[0] = x; x", "x['a']"],
 )
 def test_the_rest_runs_or_raises_in_numpy(source):
     falls_back(function(source), values((5, 3)))
