@@ -96,6 +96,8 @@ def load(place: Place, lanes: Lanes) -> Value:
         return memory[offset]
     if stride == 1:
         return memory.load(offset, lanes.width, lanes.mask)
+    if memory.dtype == BOOL:  # bytes shuffle far faster than bits
+        return load(place._replace(memory=memory.view(np.uint8)), lanes) != 0
     if stride:
         start, places, mask = _spread(b, lanes, stride)
         return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)

@@ -262,8 +262,7 @@ class LoopEmitter:
         fixed = loop.extent if isinstance(loop.variable, Index) and start.literal == 0 else None
         has_tail = not isinstance(fixed, int) or fixed % width
         # One masked body is half the code, and has no tail to mispredict.
-        scatters = any(isinstance(statement, Store) and not statement.distinct for statement in walk(loop.body))
-        heavy = body_cost(loop) > HEAVY_BODY and not scatters
+        heavy = body_cost(loop) > HEAVY_BODY and all(self._masks_freely(x, loop) for x in walk(loop.body))
         if has_tail and has_mask_registers() and (heavy or not isinstance(loop.variable, Index)):
             with b.loop(start, stop, width) as first:
                 step(first, masked=True)
@@ -278,6 +277,13 @@ class LoopEmitter:
             if has_tail:
                 with b.when(tail < stop):
                     step(tail, masked=True)
+
+    def _masks_freely(self, statement: Statement, loop: Loop) -> bool:
+        """A mask would have to be shuffled for a strided access, and walked bit by bit for a scatter."""
+        if not isinstance(statement, Load | Store):
+            return True
+        stride = sizes.split(self.plan.offset(statement.element), loop.variable)[0]
+        return stride in (0, 1) and (isinstance(statement, Load) or statement.distinct)
 
     def _is_settled(self, loop: Loop) -> Value | None:
         """Whether the rest of a long loop has become pointless, as when `any` has found one."""
