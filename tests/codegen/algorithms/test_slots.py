@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from plait.codegen.algorithms import slots
+from plait.codegen.algorithms.keys import GOLDEN
 from plait.codegen.algorithms.slots import direct_slots, hashed_slots
 
 
@@ -39,3 +40,11 @@ def test_hashing_declines_many_distinct_keys_even_if_the_sample_hid_them(random,
     assert hashed_slots(keys, 20_000) is None
     monkeypatch.setattr(slots, "_expected_distinct", lambda keys: 100)
     assert hashed_slots(keys, 20_000) is None
+
+
+def test_keys_that_undo_the_mixing_do_not_crowd_one_bucket(random):
+    inverse = np.uint64(pow(GOLDEN, -1, 2**64))
+    mixed = random.integers(0, 3000, 70_000, np.uint64) * inverse
+    codes = (mixed ^ mixed >> 32) * inverse
+    keys = (codes ^ 2**63).view(np.int64)
+    assert groups_like(hashed_slots(keys, 20_000), keys)

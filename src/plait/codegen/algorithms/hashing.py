@@ -43,10 +43,12 @@ class HashSet:
     def __init__(self, slots: Buffer) -> None:
         self._b, self._slots, self._end = slots.builder, slots, slots.size - 1
         self._filler, self._buckets = slots[self._end], self._end.to(UINT64) // _BUCKET
+        # Under a fixed hash, some keys would always crowd one bucket and take quadratic time.
+        self._seed = slots.address.to(UINT64)
 
     def home(self, code: Value) -> Value:
         """The first slot of the bucket where the search for each lane's code starts."""
-        mixed = code.to(UINT64) * GOLDEN
+        mixed = (code.to(UINT64) ^ self._seed) * GOLDEN
         mixed = (mixed ^ mixed >> 32) * GOLDEN
         return ((mixed >> 32) * (self._buckets & 0xFFFFFFFF) >> 32).to(INT64) * _BUCKET
 
