@@ -3,6 +3,8 @@ import pytest
 from differential import agrees, agrees_on, falls_back
 from samples import DTYPES, function, layouts, values
 
+import plait
+
 
 @pytest.mark.parametrize("axis", ["None", "0", "-1", "(0, 2)", "()"])
 @pytest.mark.parametrize("layout", layouts())
@@ -87,3 +89,21 @@ def test_a_sum_of_exponentials_does_not_overflow(ufunc, axis, dtype):
     agrees(lambda x: ufunc.reduce(x, axis), x, exact=False)
     x[0], x[1, :2], x[2, 5], x[3, 7] = -np.inf, np.inf, np.nan, -np.inf
     agrees(lambda x: ufunc.reduce(x, axis), x, exact=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x, mask, start: np.add.reduce(x, 1, where=mask, initial=-0.0),
+        lambda x, mask, start: x.sum(1, where=mask, initial=start),
+        lambda x, mask, start: x.sum(1, initial=start),
+        lambda x, mask, start: x[:, :0].sum(initial=start),
+    ],
+)
+def test_a_sum_from_negative_zero_keeps_its_sign(total, dtype):
+    x = np.array([[-0.0, -0.0], [-0.0, 0.0], [1, -1], [-0.0, 2], [3, 4]], dtype)
+    mask = np.array([[1, 1], [1, 1], [1, 1], [1, 0], [0, 0]], bool)
+    jitted = plait.jit(total, strict=True)
+    for start in (-0.0, 0.0, -1.5):
+        assert jitted(x, mask, start).tobytes() == total(x, mask, start).tobytes()

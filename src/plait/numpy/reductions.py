@@ -78,7 +78,8 @@ def reduce(
     if ufunc.identity is None and initial is UNSET:
         require(mask is None, "`where` needs `initial`")
         graph().assume(count(x, axes) - 1)
-    node = as_node(x, wide, order)
+    node = terms = as_node(x, wide, order)
+    chosen = None
     if mask is not None:
         require(mask.dtype == BOOL and mask.ndim <= x.ndim, "`where` is not a mask")
         chosen = ops.broadcast_to(graph(), mask.node_in(order), node.shape)
@@ -91,11 +92,29 @@ def reduce(
     if initial is not UNSET:
         start = assigned(initial, wide)
         require(not start.ndim, "`initial` is not a scalar")
-        node = elementwise(combiner, as_node(start, wide), node)
+        first = as_node(start, wide)
+        node = elementwise(combiner, first, node)
+        if combiner == "add" and wide.kind == "f":
+            node = _with_sign_of_zero(node, first, terms, chosen, places)
     if as_flag(keepdims):
         return deliver(LazyArray.result(_with_ones(node, places), order), out)
     kept = [axis for axis in order if axis not in axes]
     return deliver(LazyArray.result(node, tuple(map(sorted(kept).index, kept))), out)
+
+
+def _with_sign_of_zero(total: Node, first: Node, terms: Node, chosen: Node | None, places: tuple[int, ...]) -> Node:
+    """The kernel's sum starts from +0.0, but one that starts from -0.0 stays there as long as its terms are -0.0."""
+    if (known := ops.constant_of(first)) is not None and not (known == 0 and np.signbit(known)):
+        return total
+    stays = _is_negative_zero(terms)
+    if chosen is not None:
+        stays = elementwise("logical_or", stays, elementwise("logical_not", chosen))
+    stays = graph().add("reduce", stays, combiner="logical_and", axes=places)
+    return elementwise("select", stays, first, total)
+
+
+def _is_negative_zero(node: Node) -> Node:
+    return elementwise("logical_and", ops.insert_common(graph(), "equal", node, 0), elementwise("signbit", node))
 
 
 def _by_other_means(ufunc: np.ufunc, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
