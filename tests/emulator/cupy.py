@@ -13,6 +13,7 @@ import numpy as np
 from emulator import fibers
 
 _GUARD, _GARBAGE = 256, 0xA5
+_MOST_PARAMETERS = 4096 // 8
 
 sources = {}  # the LLVM IR of each PTX text
 
@@ -25,6 +26,7 @@ class Machine:
         self.device, self.stream = 0, _Stream(0)
         self.events = []  # (what, device, stream, bytes)
         self.allocations = weakref.WeakSet()
+        self.pinned = set()  # addresses of host arrays
 
     def note(self, what, size=0):
         self.events.append((what, self.device, self.stream.ptr, size))
@@ -48,7 +50,7 @@ class _Allocation:
         if size > machine.most_bytes:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self.bytes, self.size, self.device_id = np.full(size + 2 * _GUARD, _GARBAGE, np.uint8), size, machine.device
-        self.ptr = self.bytes.ctypes.data + _GUARD
+        self.ptr = self.bytes.ctypes.data + _GUARD if size else 0  # as in CuPy and PyTorch
         machine.allocations.add(self)
 
     def __del__(self):
@@ -203,7 +205,7 @@ class _Module:
 
         def function(grid, block, args):
             assert block == (fibers.BLOCK,) and all(type(word) is np.int64 for word in args)
-            assert machine.device == self._device
+            assert machine.device == self._device and len(args) <= _MOST_PARAMETERS and 0 < grid[0] < 1 << 31
             machine.note("launch")
             kernel.launch(*grid, args)
             assert all(x.is_intact() for x in machine.allocations), "a kernel wrote outside its arrays"
@@ -233,6 +235,7 @@ cuda = types.SimpleNamespace(
     Module=_Module,
     Stream=_Stream,
     UnownedMemory=_UnownedMemory,
+    pinned_memory=types.SimpleNamespace(is_memory_pinned=lambda data: data in machine.pinned),
     runtime=types.SimpleNamespace(
         getDevice=lambda: machine.device,
         getDeviceCount=_device_count,

@@ -219,6 +219,30 @@ def test_a_bad_index_raises_and_leaves_the_gpu_usable(gpu):
         assert here(take(x, there(np.array([4, -5])))).tolist() == [4, 0]
 
 
+@pytest.mark.parametrize("limit", [0, -1])
+@pytest.mark.parametrize("made", [False, True])
+def test_a_masked_gather_does_not_read_an_empty_table(gpu, made, limit):
+    def total(table, index, limit):
+        table = np.sort(table[table > 9]) if made else table
+        return table[index[index > limit]].sum()
+
+    jitted, table, index = plait.jit(total, strict=True), np.arange(5 * made), np.zeros(300, int)
+    if limit < 0:
+        with pytest.raises(IndexError, match="with size 0"):
+            jitted(*there((table, index)), limit)
+    else:
+        assert here(jitted(*there((table, index)), limit)) == 0
+
+
+def test_pinned_memory_has_been_read_when_the_call_returns(machine):
+    add, x, batch = plait.jit(lambda x, y: x + y, strict=True, device="cuda"), there(np.ones(999)), np.ones(999)
+    add(x, batch)
+    assert not machine.count("wait")
+    machine.pinned.add(batch.ctypes.data)
+    assert here(add(x, batch)).tolist() == [2] * 999
+    assert machine.count("wait") == 1
+
+
 def test_work_goes_to_the_arguments_gpu_and_the_current_stream(machine):
     x = plait.to_device(np.arange(9), "cuda:1")
     with sys.modules["cupy"].cuda.Stream(77):

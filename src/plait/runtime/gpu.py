@@ -124,11 +124,13 @@ class Gpu:
             self._cuda.runtime.memcpyAsync(target, source, size, kind, self._cuda.get_current_stream().ptr)
 
     def write(self, address: int, host: np.ndarray[Any, Any]) -> None:
-        """`host` must have no gaps. Unless it is pinned memory, it has been read when this returns."""
+        """`host` must have no gaps. It has been read when this returns."""
         self.write_bytes(address, host.ctypes.data, host.nbytes)
 
     def write_bytes(self, address: int, source: int, size: int) -> None:
         self._copy(address, source, size, self._cuda.runtime.memcpyHostToDevice)
+        if size and self._cuda.pinned_memory.is_memory_pinned(source):  # the GPU reads that kind only later
+            self.wait()
 
     def read(self, address: int, host: np.ndarray[Any, Any]) -> None:
         """Waits for the stream, and fills `host`, which must have no gaps."""
