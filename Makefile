@@ -18,9 +18,9 @@ lint: .venv/.lint .venv/.test
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
 
-# Needs an NVIDIA GPU.
-gpu: .venv/.test .venv/.peers .venv/.cuda
-	$(BIN)/python -m pip install --quiet 'jax[cuda12]'
+# Needs an NVIDIA GPU, and a driver for CUDA 13: PyPI's PyTorch is built for that, and the others must match it.
+gpu: .venv/.test .venv/.peers
+	$(BIN)/python -m pip install --quiet torch 'cupy-cuda13x[ctk]' 'jax[cuda13]'
 	$(BIN)/python -c "import numpy, plait; plait.to_device(numpy.ones(1), 'cuda')"
 	$(BIN)/python -m pytest -q tests/codegen/cuda tests/frontend/test_transfers.py
 	$(BIN)/python -m pytest -q --device cuda tests/frontend/test_fuzz.py tests/test_ids.py tests/test_compositions.py
@@ -32,7 +32,7 @@ gpu: .venv/.test .venv/.peers .venv/.cuda
 	$(BIN)/python -m compileall -q src  # as pip does for an ordinary install
 	touch $@
 
-# One stamp for each extra of pyproject.toml.
-.venv/.test .venv/.lint .venv/.peers .venv/.cuda: .venv/.%: .venv/.installed
+# One stamp for each extra of pyproject.toml that a target needs.
+.venv/.test .venv/.lint .venv/.peers: .venv/.%: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
