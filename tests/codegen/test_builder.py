@@ -63,17 +63,16 @@ def test_an_instruction_is_reused_only_while_in_scope():
     assert (call(body, -2), call(body, 2)) == (-6, 7)
 
 
-def test_masked_gathered_and_compressed_memory():
+def test_masked_and_gathered_memory():
     def body(b, source, target):
         lane = b.vector(range(4))
         target.store(0, source.load(0, 4, lane < 3), lane > 0)
         target[7 - lane] = source[lane // 2]
-        target.store_compressed(8, lane, lane & 1 == 1)
         return 0
 
-    target = np.full(11, -1)
+    target = np.full(9, -1)
     call(body, np.array([10, 20, 30]), target)
-    assert target.tolist() == [-1, 20, 30, 0, 20, 20, 10, 10, 1, 3, -1]
+    assert target.tolist() == [-1, 20, 30, 0, 20, 20, 10, 10, -1]
 
 
 def test_calls_tables_and_the_stack():

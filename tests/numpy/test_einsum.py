@@ -14,6 +14,7 @@ from samples import function, layouts, values
         "np.einsum(x, [0, 1], y, [1, 2]), np.einsum(x, [..., 1], y[:, 0], [1], [...]), np.einsum(',ij', 2, x)",
         "np.einsum('ij,jk,kl->li', x, y, x), np.einsum('i,ij,j', y[0], x, x[0]), np.einsum('ii,ij->j', x[:, :9], x)",
         "np.einsum('ij,jk', x, y, optimize=True), np.einsum('ij,jk,kl->li', x, y, x, optimize='optimal')",
+        "np.einsum('ij,jk', x.astype('i1'), y.astype('i1'), dtype=float, optimize=True)",
         "np.einsum('ij,jk', x, y, order='F'), np.einsum('ij->i', x, dtype='f4', casting='same_kind')",
         "np.einsum('ij,ji->i', x, y, out=x[:, 0]), np.einsum('ij,jk', x > 9, y > 9), np.einsum('ij,jk', x * 1j + 1, y)",
         "np.einsum('ij,jk', x.astype(int), y.astype('i1')), np.einsum('ij,jk', x[:, :1], y), np.einsum('ij,kl', x, y)",

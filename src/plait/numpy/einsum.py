@@ -69,8 +69,10 @@ def einsum(
     if len(arrays) == 1 and out is None and sample.ndim and not sample.flags.owndata:
         return _view(factors[0], contraction, subscripts)
     if optimize is not False:
-        # Each step of a path has a dtype of its own.
-        require(len({array.dtype for array in arrays} | {sample.dtype}) == 1, "the dtypes differ")
+        # Each step of a path has a dtype of its own, and so has a sum within one operand.
+        summed = [set(factor.labels) - {None, *kept} for factor in factors]
+        one_step = len(summed) == 2 and summed[0] == summed[1]
+        require(one_step or len({array.dtype for array in arrays} | {sample.dtype}) == 1, "the dtypes differ")
         path = _path(subscripts, arrays, optimize) if len(arrays) > 2 and sample.ndim > 1 else optimize
         sample = library.trial(np.einsum, subscripts, *arrays, optimize=path, **keywords)
     if contraction.suits_a_kernel or (sample.dtype.kind not in "fc" and len(arrays) < 3):

@@ -154,9 +154,10 @@ def _new_table(gpu: Gpu, keys: int) -> DeviceArray:
     return table
 
 
-def _probe(code: Value, slots: Value, is_end: Callable[[Value], Value]) -> Value:
+def _probe(code: Value, table: Pointer, slots: Value, is_end: Callable[[Value], Value]) -> Value:
     """The first slot from the code's own at which `is_end` holds."""
-    b, mixed = code.builder, code.to(UINT64) * GOLDEN
+    # The address seeds the hash: under a fixed one, some keys would always take quadratic time.
+    b, mixed = code.builder, (code.to(UINT64) ^ table.address.to(UINT64)) * GOLDEN
     slot = b.variable(high_product((mixed ^ (mixed >> 32)) * GOLDEN, slots.to(UINT64)).to(INT64))
     with b.forever() as found:
         found.when(is_end(slot.value))
@@ -175,7 +176,7 @@ def _insert(i: Value, keys: Pointer, table: Pointer, slots: Value) -> tuple[Valu
             held.value = (table + slot).compare_and_swap(_FREE, place, RELAXED)
         return code_of(keys[where(held.value == _FREE, place, held.value)]) == code
 
-    slot = _probe(code, slots, is_own)
+    slot = _probe(code, table, slots, is_own)
     with b.when((held.value != _FREE) & (held.value > place)):
         atomics.combine(table + slot, "minimum", place)
     return slot, held.value
@@ -201,7 +202,7 @@ def _look_up(
                 end.value = keys[held] == value  # never for a NaN
             return end.value
 
-        out[i] = table[_probe(code_of(value), slots, is_end)] != _FREE
+        out[i] = table[_probe(code_of(value), table, slots, is_end)] != _FREE
 
 
 def member(gpu: Gpu, values: DeviceArray, keys: DeviceArray, **_: Any) -> list[DeviceArray]:
