@@ -9,6 +9,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from benchmarks.workloads import WORKLOADS, sparse_ids
+from plait import ids
 from plait.codegen.algorithms import member, relabel, search, sort
 
 NUMBERED = (True, True, False, False)
@@ -75,10 +76,9 @@ def targets(rng, n):
     (indptr, indices, seeds), (points, size) = inputs("neighbor_block"), inputs("voxel_centroids")
     neighbors, cell = indices[: (indptr[seeds + 1] - indptr[seeds]).sum()], np.floor(points / size).astype(np.int64)
     x, _, edges = inputs("binned_mean")
-    factorize = partial(relabel, order="first", wanted=NUMBERED)
     for name, arguments, ours, peer in [
-        ("relabel, against pandas.factorize", [sparse], factorize, pd.factorize),
-        ("sort with order", [sparse], *STEPS["sort with order"][1:]),
+        ("ids.relabel, against pandas.factorize", [sparse], ids.relabel, pd.factorize),
+        ("ids.sort, against argsort and gather", [sparse], ids.sort, stable_sort),
         ("relabel_edges", [sparse], *STEPS["relabel"][1:]),
         ("neighbor_block", [neighbors], *STEPS["relabel"][1:]),
         ("coo_to_csr", [row, col, value], partial(sort, wanted=(False, False)), stable_sort),

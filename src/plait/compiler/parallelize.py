@@ -43,7 +43,7 @@ def scan_with_total(graph: Graph, node: Node) -> Node | None:
 
 def _through_tables(graph: Graph, shape: Shape, combiner: str, values: Node, *indices: Node) -> Node:
     """Each chunk fills a table of its own. There are few enough that clearing and merging them costs little."""
-    pairs: Size = sizes.divide(product(values.shape), 8 * product(shape) + (1 << 15))
+    pairs: Size = sizes.divide(product(values.shape) + 6 * product(shape), 8 * product(shape) + (1 << 15))
     count = sizes.maximum(2 * sizes.minimum(pairs, _MOST_TABLES // 2), 1)
     tables = graph.add("deal", values, *indices, shape=(count, *shape), combiner=combiner)
     return graph.add("reduce", tables, combiner=combiner, axes=(0,))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from plait.codegen.cpu.lanes import Place
 from plait.codegen.values import Value
 from plait.ir import sizes
-from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Span
+from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Run, Span
 from plait.ir.plan import row_major
 from plait.ir.primitives import INT64
 from plait.ir.sizes import Index, Size, Varying
@@ -47,7 +47,7 @@ def _prefetch_lanes(place: Place, start: Value, width: int) -> None:
 def _stream_distance(offset: Size, nest: Sequence[Loop], elements: int) -> Size | None:
     """How far on in memory the loops will be after so many `elements`; None if what they read stays cached."""
     used = set(sizes.atoms(offset))
-    if Chunk() in used or (nest[0].variable not in used and not any(isinstance(atom, Span) for atom in used)):
+    if Chunk() in used or (nest[0].variable not in used and not any(isinstance(atom, Span | Run) for atom in used)):
         return None
     for loop in (loop for loop in reversed(nest) if loop.variable in used):
         extent = loop.extent
