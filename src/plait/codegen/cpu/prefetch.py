@@ -88,4 +88,7 @@ def _follow_index(emitter: LoopEmitter, element: Element, place: Place, index: L
     in_range = first + count <= emitter.size(sizes.product(stored.shape))
     with emitter.b.when((table_bytes > _CACHED_TABLE) & in_range):
         for step in range(count):
-            _prefetch_lanes(place, rest + scale * here.memory[first + step].to(INT64), emitter.lanes.width)
+            start = rest + scale * here.memory[first + step].to(INT64)
+            _prefetch_lanes(place, start, emitter.lanes.width)
+            if place.dense_stride == 1:  # a row rarely starts on a cache line, so it ends on one more
+                place.memory.prefetch(start + (emitter.lanes.width - 1))
