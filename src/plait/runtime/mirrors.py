@@ -204,8 +204,3 @@ def readable(array: Array) -> Array:
         return array
     np.copyto(copy := np.empty_like(array), visit.gpu.download(source))
     return copy
-
-
-def leave_gpu() -> None:
-    if visit := _active.visit:
-        visit.leave()
