@@ -27,9 +27,22 @@ __all__ = [
     "to_device",
 ]
 
+# `import plait` should not wait for these, most of which bring in the compiler.
+_MODULES = ("ids", "nn", "shapes")
+_HOMES = {
+    "Engine": "runtime.engine",
+    "Graph": "frontend.graph",
+    "GraphError": "ir.primitives",
+    "mt19937": "runtime.twister",
+    "trace": "frontend.from_shapes",
+    **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "frontend.transforms"),
+}
+
 
 def __getattr__(name: str) -> Any:
-    """`ids` brings in the compiler, which `import plait` should not wait for."""
-    if name != "ids":
+    if name in _MODULES:
+        return importlib.import_module(f"plait.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
-    return importlib.import_module("plait.ids")
+    value = globals()[name] = getattr(importlib.import_module(f"plait.{_HOMES[name]}"), name)
+    return value

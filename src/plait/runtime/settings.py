@@ -12,12 +12,15 @@ from typing import NamedTuple
 import platformdirs
 
 MOST_THREADS = 1024
+MOST_STREAMS = 32
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
 
 
 class Settings(NamedTuple):
     num_threads: int
+    gpu_streams: int
+    memory_colors: int  # a plan uses no more than there are streams, or threads on the CPU
     pool_bytes: int
     cache_dir: Path
     debug: int
@@ -30,6 +33,8 @@ def settings() -> Settings:
     """An empty variable counts as unset."""
     return Settings(
         num_threads=_integer("PLAIT_NUM_THREADS", 0, 1, MOST_THREADS) or _default_threads(),
+        gpu_streams=_integer("PLAIT_GPU_STREAMS", 2, 1, MOST_STREAMS),
+        memory_colors=_integer("PLAIT_MEMORY_COLORS", 1, 1, MOST_THREADS),
         pool_bytes=_integer("PLAIT_POOL_BYTES", 2**30, 0, 2**62),
         cache_dir=Path(os.environ.get("PLAIT_CACHE_DIR") or platformdirs.user_cache_dir("plait")).absolute(),
         debug=_integer("PLAIT_DEBUG", 0, 0, 9),
