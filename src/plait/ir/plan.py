@@ -75,11 +75,26 @@ class Allocate(NamedTuple):
     buffer: Buffer
 
 
+class Reuse(NamedTuple):
+    """Gives `buffer` the memory of `donor`, which is large enough and is not used or released afterwards."""
+
+    buffer: Buffer
+    donor: Buffer
+
+
 class Release(NamedTuple):
     buffer: Buffer
 
 
-Step: TypeAlias = Launch | Call | Measure | Require | Limit | Allocate | Release
+Step: TypeAlias = Launch | Call | Measure | Require | Limit | Allocate | Reuse | Release
+
+
+class Stretch(NamedTuple):
+    """Steps that run in order, once the earlier stretches of their color and those numbered in `after` have ended."""
+
+    color: int
+    steps: list[Step]
+    after: tuple[int, ...] = ()
 
 
 def base_of(node: Node) -> Node | None:
