@@ -14,6 +14,7 @@ from plait.tracing.context import current, require
 
 # Their functions do no array work that plait could record, and some look at their callers' frames.
 _UNTRACED = sys.stdlib_module_names - {"__main__"} | {"numpy", "plait"}
+_WRITTEN_FOR_TRACING = ("plait.ids", "plait.nn", "plait.frontend.transforms")
 
 
 def is_traceable(function: Any) -> bool:
@@ -22,7 +23,7 @@ def is_traceable(function: Any) -> bool:
     module = str(function.__globals__.get("__name__"))
     if module == "dataclasses":  # `replace` is how a function returns a changed record
         return function.__name__ in ("replace", "_replace", "_is_dataclass_instance")
-    return module.partition(".")[0] not in _UNTRACED or module == "plait.ids"
+    return module.partition(".")[0] not in _UNTRACED or module in _WRITTEN_FOR_TRACING
 
 
 @handles_instances(FunctionType)

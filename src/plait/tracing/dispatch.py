@@ -44,7 +44,7 @@ def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
         else:
             raise Declined(reason or "it depends on data that it computes itself")
     if (trace.segment.may_fail and trace.could_be_caught()) or len(trace.graph.nodes) > LARGEST_GRAPH:
-        trace.get_values()
+        trace.end_piece()
     return result
 
 

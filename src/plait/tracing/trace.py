@@ -254,6 +254,10 @@ class Trace:
             raise ValuesNeeded
         self._flush(commit=False)
 
+    def end_piece(self) -> None:
+        """Runs pending work though nobody needs a result yet."""
+        self.get_values()
+
     def commit(self) -> None:
         """Runs pending work, writes the outside arrays and makes the stores."""
         self.half_committed = False
