@@ -5,7 +5,9 @@ Device memory is host memory between guard bytes. It starts as garbage, and copi
 
 import contextlib
 import ctypes
+import itertools
 import sys
+import threading
 import types
 import weakref
 
@@ -18,18 +20,28 @@ _MOST_PARAMETERS = 4096 // 8
 sources = {}  # the LLVM IR of each PTX text
 
 
+class _OfThread(threading.local):
+    """As in CuPy, each thread has its own current device, stream and allocator."""
+
+    def __init__(self):
+        self.device, self.streams, self.allocator = 0, [_Stream(0)], _from_pool
+
+
 class Machine:
     """What tests may set and read."""
 
     def __init__(self):
         self.gpus, self.multiprocessors, self.most_bytes = 2, 1, 1 << 30
-        self.device, self.stream = 0, _Stream(0)
-        self.events = []  # (what, device, stream, bytes)
+        self.here, self.lock = _OfThread(), threading.RLock()
+        self.events = []  # (what, device, stream, bytes or the stream that is followed)
         self.allocations = weakref.WeakSet()
         self.pinned = set()  # addresses of host arrays
 
-    def note(self, what, size=0):
-        self.events.append((what, self.device, self.stream.ptr, size))
+    device = property(lambda self: self.here.device, lambda self, new: setattr(self.here, "device", new))
+    stream = property(lambda self: self.here.streams[-1])
+
+    def note(self, what, size=0, stream=None):
+        self.events.append((what, self.device, (stream or self.stream).ptr, size))
 
     def count(self, what):
         return sum(event[0] == what for event in self.events)
@@ -38,7 +50,8 @@ class Machine:
         return sum(event[3] for event in self.events if event[0] == what)
 
     def holds(self, address, size):
-        return any(x.ptr <= address and address + size <= x.ptr + x.size for x in self.allocations)
+        with self.lock:
+            return any(x.ptr <= address and address + size <= x.ptr + x.size for x in self.allocations)
 
 
 class OutOfMemoryError(MemoryError):
@@ -51,7 +64,8 @@ class _Allocation:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
         self.bytes, self.size, self.device_id = np.full(size + 2 * _GUARD, _GARBAGE, np.uint8), size, machine.device
         self.ptr = self.bytes.ctypes.data + _GUARD if size else 0  # as in CuPy and PyTorch
-        machine.allocations.add(self)
+        with machine.lock:
+            machine.allocations.add(self)
 
     def __del__(self):
         if hasattr(self, "bytes"):
@@ -71,8 +85,21 @@ class _MemoryPointer:
         self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
 
-def _alloc(size):
+def _from_pool(size):
     return _MemoryPointer(_Allocation(size), 0)
+
+
+def _alloc(size):
+    return machine.here.allocator(size)
+
+
+@contextlib.contextmanager
+def _using_allocator(allocator):
+    outer, machine.here.allocator = machine.here.allocator, allocator
+    try:
+        yield
+    finally:
+        machine.here.allocator = outer
 
 
 class ndarray:
@@ -164,9 +191,25 @@ def argsort(a, axis=-1):
     return asarray(np.argsort(a._host, axis, kind="stable"))
 
 
+class _Event:
+    def __init__(self, block=False, disable_timing=False):
+        self.stream = None
+
+
 class _Stream:
-    def __init__(self, ptr):
-        self.ptr = ptr
+    """Work runs at once. The machine's events tell in what order a GPU would have been free to run it."""
+
+    _handles = itertools.count(1000)
+
+    def __init__(self, ptr=None, *, non_blocking=False):
+        self.ptr = next(self._handles) if ptr is None else ptr
+
+    def record(self, event):
+        event.stream = self.ptr
+        return event
+
+    def wait_event(self, event):
+        machine.note("follow", event.stream, self)
 
     @classmethod
     def from_external(cls, obj):
@@ -175,13 +218,14 @@ class _Stream:
         return cls(ptr)
 
     def synchronize(self):
-        machine.note("wait")
+        machine.note("wait", stream=self)
 
     def __enter__(self):
-        self._outer, machine.stream = machine.stream, self
+        machine.here.streams.append(self)
+        return self
 
     def __exit__(self, *_):
-        machine.stream = self._outer
+        machine.here.streams.pop()
 
 
 class _Device:
@@ -201,14 +245,16 @@ class _Module:
 
     def get_function(self, name):
         assert f".entry {name}(" in self._ptx
-        kernel = fibers.Kernel(sources[self._ptx])
+        with machine.lock:
+            kernel = fibers.Kernel(sources[self._ptx])
 
         def function(grid, block, args):
             assert block == (fibers.BLOCK,) and all(type(word) is np.int64 for word in args)
             assert machine.device == self._device and len(args) <= _MOST_PARAMETERS and 0 < grid[0] < 1 << 31
             machine.note("launch")
-            kernel.launch(*grid, args)
-            assert all(x.is_intact() for x in machine.allocations), "a kernel wrote outside its arrays"
+            with machine.lock:
+                kernel.launch(*grid, args)
+                assert all(x.is_intact() for x in machine.allocations), "a kernel wrote outside its arrays"
 
         return function
 
@@ -230,7 +276,10 @@ machine = Machine()
 cuda = types.SimpleNamespace(
     alloc=_alloc,
     get_current_stream=lambda: machine.stream,
+    get_allocator=lambda: machine.here.allocator,
+    using_allocator=_using_allocator,
     Device=_Device,
+    Event=_Event,
     MemoryPointer=_MemoryPointer,
     Module=_Module,
     Stream=_Stream,

@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import itertools
 import math
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+from plait.runtime.settings import settings
+
+T = TypeVar("T")
 
 
 class DeviceError(RuntimeError):
@@ -24,6 +29,15 @@ class DeviceArray(NamedTuple):
     dtype: np.dtype[Any]
     owner: Any  # keeps the memory alive
     strides: tuple[int, ...] | None = None  # in bytes; None if C-contiguous
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The addresses from its lowest element to past its highest."""
+        address, shape, dtype, _, strides = self
+        if strides is None or 0 in shape:
+            return address, address + math.prod(shape) * dtype.itemsize
+        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+        return address + sum(min(r, 0) for r in reaches), address + sum(max(r, 0) for r in reaches) + dtype.itemsize
 
 
 def _cupy() -> Any:
@@ -95,12 +109,13 @@ def gpu_at(index: int) -> Gpu:
 
 
 class Gpu:
-    """Its other methods work only inside `selected`."""
+    """Its methods work only inside `selected`, apart from `on_next_stream`."""
 
     def __init__(self, index: int) -> None:
         self.index, self._cupy = index, _cupy()
         self._cuda = self._cupy.cuda
         self.multiprocessors: int = self._cuda.Device(index).attributes["MultiProcessorCount"]
+        self._turns = itertools.count()
 
     @contextlib.contextmanager
     def selected(self, *, for_tensors: bool = False) -> Iterator[None]:
@@ -111,6 +126,47 @@ class Gpu:
     def _torch_stream(self) -> Any:
         handle = sys.modules["torch"].cuda.current_stream(self.index).cuda_stream
         return self._cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+    # Streams
+
+    @functools.cached_property
+    def streams(self) -> list[Any]:
+        """They do not wait for the default stream unless they are told to."""
+        return [self._cuda.Stream(non_blocking=True) for _ in range(settings().gpu_streams)]
+
+    def current_stream(self) -> Any:
+        return self._cuda.get_current_stream()
+
+    def mark(self, stream: Any) -> Any:
+        """An event, for `wait_event`, that follows all that is now queued on `stream`."""
+        return stream.record(self._cuda.Event(disable_timing=True))
+
+    def on_next_stream(self, work: Callable[..., T], *, for_tensors: bool = False) -> Callable[..., T]:
+        """`work`, for any thread to call later. It then runs on one of `streams`, after what this thread has queued
+        by now, and the GPU has finished with it when it returns or raises.
+        """
+        with self.selected(for_tensors=for_tensors):
+            streams, origin, allocate = self.streams, self.current_stream(), self._cuda.get_allocator()
+            submitted = self.mark(origin)
+
+        def run(*args: Any, **kwargs: Any) -> T:
+            stream = streams[next(self._turns) % len(streams)]
+
+            def allocate_in_turn(size: int) -> Any:
+                """The pool may give out an earlier result, which was freed while `origin` had yet to read it."""
+                memory = allocate(size)
+                self.current_stream().wait_event(self.mark(origin))
+                return memory
+
+            with self.selected(), stream, self._cuda.using_allocator(allocate_in_turn), contextlib.ExitStack() as stack:
+                if for_tensors:
+                    torch = sys.modules["torch"].cuda
+                    stack.enter_context(torch.stream(torch.ExternalStream(stream.ptr, self.index)))
+                stream.wait_event(submitted)
+                stack.callback(stream.synchronize)
+                return work(*args, **kwargs)
+
+        return run
 
     # Memory
 

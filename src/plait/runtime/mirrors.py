@@ -7,7 +7,6 @@ Only if the host must see data are mirrors filled. From then on they are ordinar
 
 from __future__ import annotations
 
-import math
 import threading
 import weakref
 from collections.abc import Sequence
@@ -26,19 +25,10 @@ class _Mirror(NamedTuple):
     device: DeviceArray  # laid out alike, with no gaps
 
 
-def _span(array: DeviceArray) -> tuple[int, int]:
-    """The bytes from an array's lowest element to past its highest."""
-    address, shape, dtype, _, strides = array
-    if strides is None or 0 in shape:
-        return address, address + math.prod(shape) * dtype.itemsize
-    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return address + sum(min(r, 0) for r in reaches), address + sum(max(r, 0) for r in reaches) + dtype.itemsize
-
-
 def _stretches(arrays: Sequence[DeviceArray]) -> list[tuple[int, int, list[int]]]:
     """The bounds of the memory that `arrays` cover, each with the numbers of those in it."""
     found: list[tuple[int, int, list[int]]] = []
-    for (low, high), number in sorted((_span(array), number) for number, array in enumerate(arrays)):
+    for (low, high), number in sorted((array.span, number) for number, array in enumerate(arrays)):
         if found and low < found[-1][1]:
             low, end, numbers = found.pop()
             found.append((low, max(end, high), [*numbers, number]))

@@ -23,7 +23,7 @@ from plait.codegen.cuda.waits import with_late_measures
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import Kernel
-from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Step, Stride
+from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Reuse, Step, Stride
 from plait.ir.primitives import INT64, LONGEST_ARRAY
 from plait.ir.sizes import Symbol
 from plait.runtime.devices import warn_of_fallback
@@ -132,6 +132,9 @@ class _Run:
                 return self._launch(kernel)
             case Allocate(buffer) if buffer.is_array:
                 self.arrays[buffer] = self.gpu.empty(formula(*buffer.shape)(self.known), buffer.dtype)
+            case Reuse(buffer, donor):
+                address, _, _, owner, _ = self.arrays.pop(donor)
+                self.arrays[buffer] = DeviceArray(address, formula(*buffer.shape)(self.known), buffer.dtype, owner)
             case Release(buffer) if buffer.is_array:
                 del self.arrays[buffer]
             case Require(size):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from plait.codegen.cuda.kernels import KernelCode
 from plait.ir import sizes
 from plait.ir.kernel import Kernel, Loaded, accessed, walk
-from plait.ir.plan import Allocate, Call, Launch, Limit, Measure, Plan, Require, Step
+from plait.ir.plan import Allocate, Call, Launch, Limit, Measure, Plan, Require, Reuse, Step
 from plait.ir.sizes import Symbol
 
 
@@ -49,7 +49,7 @@ def _symbols(step: Step, kernels: Mapping[Kernel, KernelCode]) -> list[Symbol]:
     match step:
         case Launch(kernel):
             return kernels[kernel].symbols
-        case Allocate(buffer):
+        case Allocate(buffer) | Reuse(buffer):
             return sizes.symbols(*buffer.shape)
         case Limit(shape):
             return sizes.symbols(*shape)
