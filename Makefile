@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto
 
 lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .

@@ -28,9 +28,9 @@ def test_defaults(read):
 
 def test_given_values(read, tmp_path):
     variables = {"NUM_THREADS": "30", "POOL_BYTES": "0", "CACHE_DIR": str(tmp_path), "DEBUG": "2"}
-    variables |= {"DISABLE": "1", "FORCE": "1"}
+    variables |= {"DISABLE": "1", "FORCE": "1", "GPU_STREAMS": "4", "MEMORY_COLORS": "3"}
     found = read(OMP_NUM_THREADS="2", **{f"PLAIT_{name}": value for name, value in variables.items()})
-    assert found == (30, 0, tmp_path, 2, True, True)
+    assert found == (30, 4, 3, 0, tmp_path, 2, True, True)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from plait.tracing.context import Declined, require
 _HARMLESS = frozenset(
     """NOP NOT_TAKEN POP_TOP COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT LOAD_ASSERTION_ERROR LOAD_CLOSURE
     LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST STORE_FAST STORE_FAST_LOAD_FAST DELETE_FAST
-    STORE_FAST_STORE_FAST COPY_FREE_VARS BUILD_TUPLE BUILD_SLICE BUILD_STRING LIST_APPEND LIST_TO_TUPLE FOR_ITER END_FOR
+    STORE_FAST_STORE_FAST COPY_FREE_VARS BUILD_TUPLE BUILD_SLICE BUILD_STRING LIST_APPEND FOR_ITER END_FOR
     POP_ITER JUMP_FORWARD JUMP_BACKWARD_NO_INTERRUPT RETURN_VALUE RETURN_CONST RETURN_GENERATOR YIELD_VALUE POP_EXCEPT
     RERAISE CHECK_EXC_MATCH WITH_EXCEPT_START SET_FUNCTION_ATTRIBUTE
     MATCH_MAPPING SEND END_SEND CLEANUP_THROW""".split()  # noqa: SIM905
@@ -44,7 +44,6 @@ _BINARY = {
     **{"AND": "and", "OR": "or", "XOR": "xor", "LSHIFT": "lshift", "RSHIFT": "rshift"},
 }
 _CALLS: dict[str, tuple[Any, int]] = {
-    "UNARY_POSITIVE": (operator.pos, 1),
     "INTRINSIC_UNARY_POSITIVE": (operator.pos, 1),
     "UNARY_NEGATIVE": (operator.neg, 1),
     "UNARY_INVERT": (operator.invert, 1),
@@ -88,8 +87,8 @@ def _numbers(constants: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def _resizes_in_place(ops: list[Instr]) -> bool:
-    loads = ((owner, op) for owner, op in itertools.pairwise(ops) if op.name in ("LOAD_ATTR", "LOAD_METHOD"))
-    return any(versions.attribute_operand(op)[1] == "resize" and owner.name != "LOAD_GLOBAL" for owner, op in loads)
+    loads = ((owner, op) for owner, op in itertools.pairwise(ops) if op.name == "LOAD_ATTR")
+    return any(versions.name_in(op) == "resize" and owner.name != "LOAD_GLOBAL" for owner, op in loads)
 
 
 def _loop_heads(program: Bytecode) -> dict[int, bool]:
@@ -97,7 +96,7 @@ def _loop_heads(program: Bytecode) -> dict[int, bool]:
     backward = [op for op in program if isinstance(op, Instr) and "BACKWARD" in op.name and "INTERRUPT" not in op.name]
     targets = {op.arg for op in backward}
     heads: dict[int, bool] = {}
-    is_head, depth, comprehension = False, 0, None  # from 3.12, a comprehension runs in the middle of an expression
+    is_head, depth, comprehension = False, 0, None  # a comprehension runs in the middle of an expression
     for at, op in enumerate(program):
         is_head |= isinstance(op, Label) and op in targets
         if isinstance(op, Instr):
@@ -125,7 +124,9 @@ class _Rewriter:
         self.early_cells: list[Any] | None = []  # those made before the function starts; None once it has
         ops = [op for op in self.program if isinstance(op, Instr)]
         self.catches = any(op.name == "PUSH_EXC_INFO" for op in ops)
-        self.literals = frozenset(_numbers(tuple(op.arg for op in ops if op.name in ("LOAD_CONST", "LOAD_SMALL_INT"))))
+        self.literals = frozenset(_numbers(tuple(map(versions.literal, ops))))
+        # An inlined `any` or `all` marks its iterator with a NULL that belongs to no call.
+        self.loop_marks = {id(op) for op, following in itertools.pairwise(ops) if following.name == "FOR_ITER"}
         require(not _resizes_in_place(ops), "`ndarray.resize` counts the references to its array")
         # The collector could run such a handler at any time.
         require(not (self.catches and code.co_flags & inspect.CO_GENERATOR), "it is a generator with a handler")
@@ -147,12 +148,13 @@ class _Rewriter:
         return Instrumented(self.program.to_code(), self.literals, self.catches, self.hooks)
 
     def loop_head(self, op: Instr, twin: Label | None) -> list[Any]:
-        given = [Instr("COPY", 1)] * (op.name == "FOR_ITER")
+        given = [Instr("COPY", versions.ITERATOR_DEPTH)] * (op.name == "FOR_ITER")
         test = [*given, *self.hook(len(given), hooks.loop_starts_over, twin is not None)]
         if twin is None:
             return [*test, Instr("POP_TOP")]
-        stay, iterator = Label(), self.hook(1, hooks.reveal) if op.name == "FOR_ITER" else []
-        return [*test, versions.jump_unless(stay), *iterator, Instr("JUMP_FORWARD", twin), stay]
+        stay, swap = Label(), [Instr("SWAP", 2)] * (versions.ITERATOR_DEPTH - 1)
+        iterator = [*swap, *self.hook(1, hooks.reveal), *swap] if op.name == "FOR_ITER" else []
+        return [*test, Instr("POP_JUMP_IF_FALSE", stay), *iterator, Instr("JUMP_FORWARD", twin), stay]
 
     def hook(self, count: int, function: Callable[..., Any], *constants: Any) -> list[Instr]:
         """Replaces `count` values on the stack with `function(*constants, *values)`."""
@@ -203,8 +205,8 @@ class _Rewriter:
                 load = [Instr(name, (False, arg[1])), *self.hook(1, hooks.read_global, arg[1])]
                 marker = [Instr("LOAD_CONST", null)] * arg[0]
                 return marker + load if versions.NULL_COMES_FIRST else load + marker
-            case "LOAD_ATTR" | "LOAD_METHOD" | "LOAD_SUPER_ATTR":
-                for_call, attribute = versions.attribute_operand(op)
+            case "LOAD_ATTR" | "LOAD_SUPER_ATTR":
+                for_call, attribute = arg[0], versions.name_in(op)
                 owner = self.routed(3, hooks.operation) if name == "LOAD_SUPER_ATTR" else []
                 load = [Instr("LOAD_CONST", attribute), *self.call(getattr, 2)]
                 return owner + load + [Instr("LOAD_CONST", null)] * for_call
@@ -226,7 +228,8 @@ class _Rewriter:
             case "MAKE_CELL":
                 return [op, versions.load_cell(arg), *self.notify(1, hooks.adopt)]
             case "IMPORT_NAME":
-                return [Instr("COPY", 2), Instr("COPY", 2), *self.notify(2, standard_library.importing, arg), op]
+                notice = self.notify(2, standard_library.importing, versions.name_in(op))
+                return [Instr("COPY", 2), Instr("COPY", 2), *notice, op]
             case "IMPORT_FROM":
                 return [op, Instr("COPY", 2), *self.hook(2, standard_library.imported, arg)]
         return None
@@ -235,9 +238,7 @@ class _Rewriter:
         null: Any = hooks.NULL
         match name:
             case "PUSH_NULL":
-                return [Instr("LOAD_CONST", null)]
-            case "PRECALL":
-                return []
+                return [op] if id(op) in self.loop_marks else [Instr("LOAD_CONST", null)]
             case "KW_NAMES":
                 self.keywords = arg
                 return []
@@ -303,10 +304,8 @@ class _Rewriter:
                 return [Instr("SWAP", 2), *self.hook(1, hooks.key), Instr("SWAP", 2), op]
             case "DICT_UPDATE" | "DICT_MERGE":
                 return [*self.hook(1, hooks.mapping), op]
-            case "GET_ITER" | "LIST_EXTEND" | "UNPACK_SEQUENCE":
-                return [*self.hook(1, iterate), op]
-            case "GET_YIELD_FROM_ITER":
-                return [*self.hook(1, delegate), op]
+            case "GET_ITER" | "GET_YIELD_FROM_ITER" | "LIST_EXTEND" | "UNPACK_SEQUENCE":
+                return [*self.hook(1, delegate if versions.delegates(op) else iterate), op]
             case "GET_LEN":
                 return [Instr("COPY", 1), *self.call(len, 1)]
             case "MATCH_SEQUENCE":
@@ -327,9 +326,6 @@ class _Rewriter:
         if name.startswith("POP_JUMP"):
             return [*(self.call(operator.truth, 1) if versions.JUMPS_TEST_TRUTH else []), op]
         match name:
-            case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
-                jump = Instr(f"POP_JUMP_FORWARD_IF_{name.split('_')[2]}", arg)
-                return [Instr("COPY", 1), *self.call(operator.truth, 1), jump, Instr("POP_TOP")]
             case "BEFORE_WITH" | "LOAD_SPECIAL":
                 return [*self.hook(1, hooks.manage), op]
             case "PUSH_EXC_INFO":

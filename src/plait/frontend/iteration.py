@@ -265,7 +265,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if _is_array(iterable) and type(start) is int and not start:
         return _of_array(sum, iterable)
     items, numbers = _folded(iterable), [start]
-    for item in items:  # from Python 3.12, the sum of the leading numbers is compensated for rounding
+    for item in items:  # the sum of the leading numbers is compensated for rounding
         if not (is_number(item) and is_number(start)):
             total = invoke(operator.add, invoke(real_sum, *numbers) if numbers[1:] else start, item)
             return functools.reduce(functools.partial(invoke, operator.add), items, total)

@@ -1,4 +1,7 @@
-"""The few instruction sequences that are spelled differently from one CPython to the next."""
+"""The few instruction sequences that are spelled differently from one CPython to the next.
+
+plait requires 3.15. The older spellings let its tests run on GPU images, which ship 3.12.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,14 @@ import bytecode
 from bytecode import Instr
 
 VERSION = sys.version_info[:2]
-SUPPORTED = (3, 11) <= VERSION <= (3, 14)
+SUPPORTED = (3, 12) <= VERSION <= (3, 15)
 
 # From 3.13 the compiler converts a condition with an instruction of its own; before, each jump did.
 JUMPS_TEST_TRUTH = VERSION < (3, 13)
 # Until 3.13, the NULL that marks a call without a receiver lies under the function. Since then it lies on top.
 NULL_COMES_FIRST = VERSION < (3, 13)
+# From 3.15 a loop keeps an index or a NULL on top of its iterator.
+ITERATOR_DEPTH = 2 if VERSION >= (3, 15) else 1
 
 
 def subscript() -> Instr:
@@ -35,8 +40,16 @@ def starred_call_operands(op: Any) -> int:
     return 4 if VERSION >= (3, 14) else 3 + int(op.arg & 1)
 
 
-def jump_unless(target: Any) -> Instr:
-    return Instr("POP_JUMP_IF_FALSE" if VERSION >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE", target)
+def delegates(op: Any) -> bool:
+    """Whether an instruction gets the iterator of a `yield from`."""
+    return bool(op.name == "GET_YIELD_FROM_ITER" or (op.name == "GET_ITER" and VERSION >= (3, 15) and op.arg))
+
+
+def literal(op: Any) -> Any:
+    """The constant that an instruction loads, as far as it is or holds a number."""
+    if op.name == "LOAD_COMMON_CONSTANT":
+        return -1 if op.arg.name == "CONSTANT_MINUS_ONE" else None
+    return op.arg if op.name in ("LOAD_CONST", "LOAD_SMALL_INT") else None
 
 
 def change_variables(frame: FrameType, change: Callable[[Any], Any]) -> None:
@@ -52,6 +65,6 @@ def load_cell(variable: Any) -> Instr:
     return Instr("LOAD_FAST" if VERSION >= (3, 13) else "LOAD_CLOSURE", variable)
 
 
-def attribute_operand(op: Any) -> tuple[bool, str]:
-    """Whether a load is for a call, and the name that it loads."""
-    return (op.name == "LOAD_METHOD", op.arg) if isinstance(op.arg, str) else (op.arg[0], op.arg[-1])
+def name_in(op: Any) -> str:
+    """The name of the attribute or the module that an instruction loads, without its flags."""
+    return str(op.arg if isinstance(op.arg, str) else op.arg[-1])
