@@ -3,13 +3,17 @@
 Every answer is checked against NumPy's. Exits with 1 if one of plait's is wrong or a goal is missed.
 """
 
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
+from concurrent import futures
+from contextlib import ExitStack
+from functools import cache, partial
 from importlib import import_module
+from itertools import batched
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -48,41 +52,88 @@ def cupy_coo_to_csr(row, col, value, rows):
     return cupy.pad(cupy.bincount(row, minlength=rows).cumsum(), (1, 0)), col[order], value[order]
 
 
-def on_gpu(name: str) -> tuple[Contender, Callable[[Any], Any], Callable[[Any], Any], Callable[[], Any]]:
-    """A contender, and how to send it an argument, fetch a value and wait for the GPU."""
+class Entrant(NamedTuple):
+    """A contender on the GPU."""
+
+    contender: Contender
+    send: Callable[[Any], Any]
+    fetch: Callable[[Any], Any]
+    free_memory: Callable[[], Any]
+
+
+def on_gpu(name: str) -> Entrant:
     if name in ("plait", "cupy"):
         contender = CuPy() if name == "cupy" else load(name, strict=True)
         send, fetch = (lambda x: plait.to_device(x, "cuda")), (lambda x: plait.to_device(x, "cpu"))
-        return contender, send, fetch, gpu_named("cuda").wait
+        return Entrant(contender, send, fetch, import_module("cupy").get_default_memory_pool().free_all_blocks)
     contender = load(name)
     if name == "jax":
         import_module("jax").config.update("jax_platforms", "cuda")
-        return contender, contender.convert, np.asarray, lambda: None  # its calls wait by themselves
+        return Entrant(contender, contender.convert, np.asarray, lambda: None)
     torch = import_module("torch")
-    torch.set_default_device("cuda")
 
     def moved(device: str) -> Callable[[Any], Any]:
         return lambda x: torch.as_tensor(x, device=device) if isinstance(x, np.ndarray | torch.Tensor) else x
 
-    return contender, moved("cuda"), moved("cpu"), torch.cuda.synchronize
+    return Entrant(contender, moved("cuda"), moved("cpu"), torch.cuda.empty_cache)
 
 
-def measure(name: str, program_name: str, n: int) -> Outcome:
-    contender, send, fetch, wait = on_gpu(name)
-    if (program := contender.program(program_name)) is None:
-        return Outcome("absent")
-    answer = Answer(program_name, inputs := make_inputs(program_name, n))
-    for _ in ("first call", "later call"):
-        arguments = list(map(send, deepcopy(inputs)))
+class Trial:
+    """One program's contenders, each compiled and checked, and ready to be timed."""
+
+    def __init__(self, program_name: str, n: int, names: Sequence[str]) -> None:
+        self.inputs = make_inputs(program_name, n)
+        answer = Answer(program_name, self.inputs)
+        self.writes, self.bytes_moved = bool(answer.written), answer.bytes_moved
+        self.ready: dict[str, tuple[Entrant, Callable]] = {}
+        self.unready: dict[str, Outcome] = {}
+        for name in names:
+            try:
+                self._check(name, program_name, answer)
+            except Exception as error:
+                self.unready[name] = Outcome("failed", detail=f"{type(error).__name__}: {error}")
+
+    def _check(self, name: str, program_name: str, answer: Answer) -> None:
+        contender, send, fetch, free_memory = entrant = on_gpu(name)
+        if (program := contender.program(program_name)) is None:
+            self.unready[name] = Outcome("absent")
+            return
+        # Twice, because the calls that are timed take another path than a compiler's first.
+        contender.bind(program, list(map(send, self.inputs)))()
+        arguments = list(map(send, self.inputs))
         results = tuple(map(fetch, as_tuple(contender.bind(program, arguments)())))
         if fault := answer.fault_in(results, list(map(fetch, arguments))):
-            return Outcome("wrong", detail=fault)
+            self.unready[name] = Outcome("wrong", detail=fault)
+        else:
+            self.ready[name] = entrant, program
+        del arguments
+        free_memory()
 
-    def fresh_call() -> Callable[[], Any]:
-        call = contender.bind(program, list(map(send, inputs)))
-        return lambda: (call(), wait())
+    def time(self, name: str) -> Outcome:
+        """From the call until the GPU is idle. JAX's calls wait by themselves, and the others share a stream."""
+        if name in self.unready:
+            return self.unready[name]
+        (contender, send, _, free_memory), program = self.ready[name]
+        wait = (lambda: None) if name == "jax" else import_module("cupy").cuda.get_current_stream().synchronize
 
-    return Outcome("ok", median_seconds(fresh_call, writes=bool(answer.written)), bytes_moved=answer.bytes_moved)
+        def fresh_call() -> Callable[[], Any]:
+            call = contender.bind(program, list(map(send, self.inputs)))
+            return lambda: (call(), wait())
+
+        seconds = median_seconds(fresh_call, writes=self.writes)
+        free_memory()
+        return Outcome("ok", seconds, bytes_moved=self.bytes_moved)
+
+
+trial = cache(Trial)
+
+
+def prepare(program: str, n: int, names: tuple[str, ...]) -> None:
+    trial(program, n, names)
+
+
+def measure(program: str, n: int, names: tuple[str, ...]) -> Outcomes:
+    return {(program, name): trial(program, n, names).time(name) for name in names}
 
 
 def copy_bandwidth(size: int = 2**30) -> float:
@@ -91,18 +142,25 @@ def copy_bandwidth(size: int = 2**30) -> float:
     return 2 * size / median_seconds(lambda: lambda: (source.copy(), wait()))
 
 
-def run(programs: Sequence[str], n: int, time_limit: float) -> Outcomes:
-    """One process at a time, so that each has the GPU's memory to itself."""
+def run(programs: Sequence[str], n: int, names: tuple[str, ...], jobs: int, time_limit: float) -> Outcomes:
+    """Each program has a process. `jobs` of them compile and check at once, and are then timed one at a time."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     outcomes: Outcomes = {}
-    for name in ("plait", *PEERS):
-        with Worker() as worker:
-            for program in programs:
+    for batch in batched(programs, jobs):
+        with ExitStack() as stack, futures.ThreadPoolExecutor(jobs) as pool:
+            workers = {program: stack.enter_context(Worker()) for program in batch}
+            calls = {p: partial(worker.call, time_limit=time_limit) for p, worker in workers.items()}
+            prepared = {program: pool.submit(call, prepare, program, n, names) for program, call in calls.items()}
+            futures.wait(prepared.values())
+            for program, call in calls.items():
                 try:
-                    outcome = worker.call(measure, name, program, n, time_limit=time_limit)
+                    prepared[program].result()
+                    outcomes |= call(measure, program, n, names)
                 except (CallFailed, TimeoutError) as error:
-                    outcome = Outcome("failed", detail=str(error))
-                outcomes[program, name] = outcome
-                print(f"{name}, {program}: {outcome.status} {outcome.detail}", file=sys.stderr)
+                    outcomes |= {(program, name): Outcome("failed", detail=str(error)) for name in names}
+                for name in names:
+                    print(f"{program}, {name}:", *filter(None, outcomes[program, name][:3]), file=sys.stderr)
     return outcomes
 
 
@@ -141,13 +199,14 @@ def table(outcomes: Outcomes, bandwidth: float) -> str:
 def main() -> int:
     parser = common_parser("benchmarks.gpu", __doc__, time_limit=600)
     parser.add_argument("-n", "--elements", type=int, default=32_000_000)
+    parser.add_argument("-j", "--jobs", type=int, default=1, help="programs to prepare at once; each needs about 4 GB")
     options = parser.parse_args()
     with Worker() as worker:
         try:
             bandwidth = worker.call(copy_bandwidth)
         except CallFailed as error:
             parser.exit(1, f"{error}\n")
-    outcomes = run(chosen_programs(options), options.elements, options.time_limit)
+    outcomes = run(chosen_programs(options), options.elements, ("plait", *PEERS), options.jobs, options.time_limit)
     print(f"A copy moves {bandwidth / 1e9:.0f} GB/s.\n\n{table(outcomes, bandwidth)}\n")
     verdicts = list(goals(outcomes, bandwidth))
     print("\n".join(f"{'met' if met else 'MISSED':7}{goal}" for goal, met in verdicts))

@@ -45,7 +45,8 @@ def residual_layer_norm(x, residual, gain, bias):
 
 
 def masked_softmax(scores, lengths):
-    return torch.where(torch.arange(scores.shape[1]) < lengths[:, None], scores, -torch.inf).softmax(1)
+    visible = torch.arange(scores.shape[1], device=scores.device) < lengths[:, None]
+    return torch.where(visible, scores, -torch.inf).softmax(1)
 
 
 def lstm_gates(gates, bias, cell):
@@ -56,13 +57,13 @@ def lstm_gates(gates, bias, cell):
 
 def adam_step(weights, grad, m, v, step):
     settings = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-    steps_taken = torch.tensor(step - 1.0)
+    steps_taken = weights.new_full((), step - 1.0)
     adam([weights], [grad], [m], [v], [], [steps_taken], fused=True, amsgrad=False, maximize=False, **settings)
 
 
 def heat_steps(u):
     inner = u[1:-1, 1:-1]
-    change = torch.empty(inner.shape, dtype=u.dtype)
+    change = u.new_empty(inner.shape)
     for _ in range(4):
         torch.add(u[2:, 1:-1], u[:-2, 1:-1], out=change)
         inner.add_(change.add_(u[1:-1, 2:]).add_(u[1:-1, :-2]).sub_(inner, alpha=4), alpha=0.2)
@@ -95,7 +96,7 @@ def neighbor_block(indptr, indices, seeds):
     start = indptr.take(seeds)
     degree = indptr.take(seeds + 1) - start
     owner = torch.repeat_interleave(degree)
-    edge = (start - degree.cumsum(0) + degree).take(owner).add_(torch.arange(owner.shape[0]))
+    edge = (start - degree.cumsum(0) + degree).take(owner).add_(torch.arange(owner.shape[0], device=owner.device))
     nodes, local = torch.unique(indices.take(edge), return_inverse=True)
     return nodes, local, owner
 
@@ -103,7 +104,7 @@ def neighbor_block(indptr, indices, seeds):
 def pack_sequences(tokens):
     any_pad, first_pad = (tokens == -1).max(1)
     lengths = torch.where(any_pad, first_pad, tokens.shape[1])
-    packed = tokens.masked_select(torch.arange(tokens.shape[1]) < lengths[:, None])
+    packed = tokens.masked_select(torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None])
     return packed, lengths, lengths.cumsum(0) - lengths
 
 
@@ -137,7 +138,7 @@ def voxel_centroids(points, size):
     cell = (points / size).floor_().long()
     key = (cell[:, 0] << 40) | (cell[:, 1] << 20) | cell[:, 2]
     _, voxel, count = torch.unique(key, return_inverse=True, return_counts=True)
-    sums = torch.zeros(3, count.shape[0], dtype=torch.float64)
+    sums = points.new_zeros(3, count.shape[0], dtype=torch.float64)
     return sums.scatter_add_(1, voxel.expand(3, -1), points.T.double()).div_(count).T
 
 

@@ -31,7 +31,8 @@ def heat_step(u, inner):
 def heat_steps(u):
     # One step at a time, between two buffers: all four in one graph take minutes to compile and seconds to run.
     other = torch.empty_like(u)
-    other[[0, -1]], other[:, [0, -1]] = u[[0, -1]], u[:, [0, -1]]
+    down, across = u.shape[0] - 1, u.shape[1] - 1
+    other[::down], other[:, ::across] = u[::down], u[:, ::across]
     for _ in range(2):
         heat_step(u, other[1:-1, 1:-1])
         heat_step(other, u[1:-1, 1:-1])

@@ -8,7 +8,7 @@ from benchmarks.measure import Outcome
 @pytest.mark.parametrize("program", ["adam_step", "select_particles"])
 def test_plait_is_checked_and_timed(program, gpu, monkeypatch):
     monkeypatch.setattr(measure, "MIN_SECONDS", 0)
-    outcome = benchmark.measure("plait", program, 1000)
+    outcome = benchmark.Trial(program, 1000, ["plait"]).time("plait")
     assert outcome.status == "ok" and outcome.seconds and outcome.bytes_moved > 4000
 
 

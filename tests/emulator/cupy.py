@@ -191,6 +191,10 @@ def argsort(a, axis=-1):
     return asarray(np.argsort(a._host, axis, kind="stable"))
 
 
+def get_default_memory_pool():
+    return types.SimpleNamespace(free_all_blocks=lambda: None)
+
+
 class _Event:
     def __init__(self, block=False, disable_timing=False):
         self.stream = None

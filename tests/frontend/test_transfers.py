@@ -315,7 +315,7 @@ def test_no_gpu_and_no_cupy(machine, monkeypatch):
     with pytest.raises(ValueError, match="not 'gpu'"):
         plait.jit(abs, device="gpu")
     machine.gpus = 0
-    for complaint in ("no usable CUDA GPU: cudaErrorNoDevice", "pip install 'cupy-cuda12x"):
+    for complaint in ("no usable CUDA GPU: cudaErrorNoDevice", "pip install 'cupy-cuda13x"):
         assert plait.devices() == ["cpu"]
         with pytest.raises(plait.DeviceError, match=complaint):
             plait.jit(abs, device="cuda")(np.ones(2))

@@ -44,7 +44,7 @@ def _cupy() -> Any:
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
-        raise DeviceError("CUDA needs CuPy: pip install 'cupy-cuda12x[ctk]', which is plait's `cuda` extra") from error
+        raise DeviceError("CUDA needs CuPy: pip install 'cupy-cuda13x[ctk]', which is plait's `cuda` extra") from error
 
 
 def count_gpus() -> int:
