@@ -10,7 +10,7 @@ from plait.runtime.gpu import DeviceError
 from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
-    from plait import ids
+    from plait import ids, nn
 
 __all__ = [
     "DeviceError",
@@ -22,6 +22,7 @@ __all__ = [
     "explain",
     "ids",
     "jit",
+    "nn",
     "set_num_threads",
     "stats",
     "to_device",
