@@ -7,7 +7,7 @@ Every value is a legal ID, -1 and the extremes included.
 from __future__ import annotations
 
 import operator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,7 +22,7 @@ __all__ = [
     *("relabel", "scatter", "segment_reduce", "sort", "take", "unpack"),
 ]
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 _DESCRIBED = 10
 

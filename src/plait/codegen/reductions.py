@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 from plait.codegen import elementwise
 from plait.codegen.builder import Builder
 from plait.codegen.values import INT32, Value, smaller, where
@@ -13,7 +11,7 @@ from plait.ir.primitives import BOOL, FLOAT64, INT64, LOCATORS, DType
 from plait.ir.sizes import product
 
 _PAIRWISE_FROM = 128  # up to here NumPy keeps eight running sums, and no more than we do
-State: TypeAlias = tuple[Value, ...]
+type State = tuple[Value, ...]
 
 
 def combiner_of(node: Node) -> str:

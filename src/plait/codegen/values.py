@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from plait.ir.primitives import BOOL, INT64, DType
 if TYPE_CHECKING:
     from plait.codegen.builder import Builder
 
-Operand: TypeAlias = "Value | bool | int | float"
+type Operand = Value | bool | int | float
 UINT8, INT32, UINT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.uint64)
 
 

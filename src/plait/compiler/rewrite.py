@@ -1,15 +1,15 @@
 """The one driver of graph-to-graph passes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from plait.ir.graph import Graph, Node, Output, map_sizes
 from plait.ir.sizes import Atom, Size, substitute
 
 # Given the new graph, a node just copied into it, and its original: the node to use instead, or None.
-Rule: TypeAlias = Callable[[Graph, Node, Node], Node | None]
+type Rule = Callable[[Graph, Node, Node], Node | None]
 # Given the new graph, a node of the old one, and the copies of its inputs and attributes: its own copy.
-Copier: TypeAlias = Callable[[Graph, Node, list[Node], dict[str, Any]], Node]
+type Copier = Callable[[Graph, Node, list[Node], dict[str, Any]], Node]
 
 
 def rewrite(

@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from plait.tracing.error_mode import is_quiet
 
 if TYPE_CHECKING:
     from plait.tracing.trace import Trace
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MOST_KINDS = 32  # combinations of the arguments' types, dtypes and ranks that get replays
 MOST_PATHS = 32  # replays for one such combination
@@ -98,7 +95,7 @@ def _of_the_function(name: str) -> property:
     )
 
 
-class Jitted(Generic[P, R]):
+class Jitted[**P, R]:
     """A function that `jit` has decorated."""
 
     # Slots keep this state out of the `__dict__` that `functools.wraps` copies from one wrapper to the next.
@@ -249,11 +246,11 @@ class Jitted(Generic[P, R]):
 
 
 @overload
-def jit(
+def jit[**P, R](
     function: Callable[P, R], /, *, strict: bool = False, device: str | None = None, deterministic: bool = False
 ) -> Jitted[P, R]: ...
 @overload
-def jit(
+def jit[**P, R](
     *, strict: bool = False, device: str | None = None, deterministic: bool = False
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 

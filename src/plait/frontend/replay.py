@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from plait.tracing.context import is_interruption
 from plait.tracing.program import Constant, Step, undo
@@ -17,8 +17,8 @@ from plait.tracing.program import Constant, Step, undo
 MISS: Any = object()
 _LAUNCHES = ("launch", "write")
 
-Path: TypeAlias = "Sequence[Step]"
-Replay: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+type Path = Sequence[Step]
+type Replay = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 def generate(paths: Sequence[Path], counters: Sequence[Any]) -> Replay:

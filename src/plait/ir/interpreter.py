@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from plait.ir.graph import Graph, Node, map_sizes
 from plait.ir.primitives import LOCATORS, DType
 from plait.ir.sizes import Atom, Excess, Index, Quotient, Shape, Size, Symbol
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 class CheckFailed(Exception):
@@ -23,11 +23,11 @@ class CheckFailed(Exception):
 def identity(combiner: str, dtype: DType) -> np.generic:
     """What `combiner` gives for no elements."""
     if combiner in ("fmax", "fmin") and dtype.kind == "f":
-        return np.array(np.nan, dtype).flat[0]  # type: ignore[no-any-return]
+        return np.array(np.nan, dtype).flat[0]
     if "max" in combiner or "min" in combiner:
         ends = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else None
         value = (ends or (np.iinfo(dtype).min, np.iinfo(dtype).max))["min" in combiner]
-        return np.array(value, dtype).flat[0]  # type: ignore[no-any-return]
+        return np.array(value, dtype).flat[0]
     return np.array(getattr(np, combiner).identity).astype(dtype).flat[0]  # type: ignore[no-any-return]
 
 

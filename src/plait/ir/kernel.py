@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from plait.ir.graph import Node, Source
 from plait.ir.primitives import BOOL
@@ -153,7 +153,7 @@ class Loop:
         return product(variable.extent for variable in (*self.absorbed, self.variable))
 
 
-Statement: TypeAlias = Load | Number | Compute | Accumulate | Store | Keep | Recall | Loop
+type Statement = Load | Number | Compute | Accumulate | Store | Keep | Recall | Loop
 
 
 def walk(body: list[Statement]) -> Iterator[Statement]:

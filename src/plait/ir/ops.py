@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Weak(NamedTuple):
     node: Node
 
 
-Operand: TypeAlias = Node | Weak | bool | int | float | complex
+type Operand = Node | Weak | bool | int | float | complex
 
 
 def literal(graph: Graph, value: Any, dtype: Any = None) -> Node:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -6,7 +6,7 @@ import functools
 import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from plait.ir.graph import Graph, Node
 from plait.ir.kernel import Element, Kernel
@@ -86,7 +86,7 @@ class Release(NamedTuple):
     buffer: Buffer
 
 
-Step: TypeAlias = Launch | Call | Measure | Require | Limit | Allocate | Reuse | Release
+type Step = Launch | Call | Measure | Require | Limit | Allocate | Reuse | Release
 
 
 class Stretch(NamedTuple):

@@ -7,21 +7,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from plait.ir.pairs import complex_dtype, real_dtype
 from plait.ir.sizes import Expr, Index, Shape, Size, atoms, product
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 COMPLEX_DTYPES = frozenset(map(np.dtype, ["c8", "c16"]))  # the first pass splits them, so kernels have none
 
 # How a parameter arrives: a C-contiguous array, any aligned array, a Python bool, int or float, or, as a number,
 # an array whose last axis has that stride in elements.
-Layout: TypeAlias = Literal["contiguous", "strided", "python"] | int
+type Layout = Literal["contiguous", "strided", "python"] | int
 
 COMBINERS = frozenset(
     {"add", "multiply", "maximum", "minimum", "fmax", "fmin"}
@@ -46,7 +46,6 @@ class Type(NamedTuple):
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 
 
-Rule = TypeVar("Rule", bound=Callable[..., Type | list[Type]])
 PRIMITIVES: dict[str, Callable[..., Type | list[Type]]] = {}
 
 # These take a `length` attribute, which the graph fills with a new symbol: its value depends on the data.
@@ -57,7 +56,7 @@ GIVE_SEVERAL_RESULTS = frozenset({"sort", "relabel", "call"})
 RUN_AS_CALLS = GIVE_SEVERAL_RESULTS | {"search", "member"}
 
 
-def primitive(rule: Rule) -> Rule:
+def primitive[Rule: Callable[..., Type | list[Type]]](rule: Rule) -> Rule:
     PRIMITIVES[rule.__name__] = rule
     return rule
 

@@ -11,7 +11,6 @@ import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 # An array whose index would be nested deeper than this is put in memory, where indexing starts afresh.
 DEEPEST_INDEX = 3
@@ -143,7 +142,7 @@ class Excess(Atom):
         return f"max({self.value}, 0)"
 
 
-Monomial: TypeAlias = tuple[Atom, ...]
+type Monomial = tuple[Atom, ...]
 
 
 class Expr:
@@ -219,8 +218,8 @@ class Expr:
         return text if len(text) <= _LONGEST_TEXT else f"<{hashlib.sha256(text.encode()).hexdigest()[:16]}>"
 
 
-Size: TypeAlias = int | Expr
-Shape: TypeAlias = tuple[Size, ...]
+type Size = int | Expr
+type Shape = tuple[Size, ...]
 
 
 def terms(size: Size) -> dict[Monomial, int]:

@@ -40,7 +40,7 @@ def imag(val: Any) -> LazyArray:
 
 
 def _read_only(x: LazyArray) -> LazyArray:
-    return np.broadcast_to(x, x.shape)  # type: ignore[arg-type, return-value]
+    return np.broadcast_to(x, x.shape)  # type: ignore[type-var, return-value]
 
 
 @implements_complex("conj", "conjugate")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -21,7 +21,7 @@ from plait.tracing.scalar import Scalar
 from plait.tracing.trace import require_dtype
 
 # A Python int, float or complex, constant or not, is weak: it adopts its partner's dtype.
-Operand: TypeAlias = LazyArray | Scalar | int | float | complex
+type Operand = LazyArray | Scalar | int | float | complex
 
 
 def graph() -> Graph:

@@ -10,13 +10,13 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.runtime.gpu import DeviceArray, Gpu, describe, gpu_of, is_on_gpu
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 _BYTE = np.dtype(np.uint8)
 
 

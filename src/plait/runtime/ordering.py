@@ -8,12 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
-
-Step = TypeVar("Step", bound=Hashable)
 
 
-class History(Generic[Step]):
+class History[Step: Hashable]:
     """The uses of one variable that a new step may have to wait for. Earlier ones end before these begin."""
 
     __slots__ = ("readers", "writer")
@@ -23,7 +20,7 @@ class History(Generic[Step]):
         self.readers: set[Step] = set()  # since that write
 
 
-def follow(step: Step, reads: Iterable[History[Step]], writes: Iterable[History[Step]]) -> set[Step]:
+def follow[Step: Hashable](step: Step, reads: Iterable[History[Step]], writes: Iterable[History[Step]]) -> set[Step]:
     """Records `step`, and gives the steps that must end before it begins."""
     earlier: set[Step] = set()
     for history in writes:
@@ -42,7 +39,7 @@ def follow(step: Step, reads: Iterable[History[Step]], writes: Iterable[History[
     return earlier
 
 
-def forget(step: Step, reads: Iterable[History[Step]], writes: Iterable[History[Step]]) -> None:
+def forget[Step: Hashable](step: Step, reads: Iterable[History[Step]], writes: Iterable[History[Step]]) -> None:
     """Drops a step that has ended, so that a history holds only what is unfinished."""
     for history in writes:
         if history.writer is step:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from plait.ir.primitives import DType, Layout
 from plait.ir.sizes import Shape, Size, product
 from plait.tracing.extents import equal, estimate
 
-Order: TypeAlias = tuple[int, ...]
+type Order = tuple[int, ...]
 
 
 def c_order(rank: int) -> Order:

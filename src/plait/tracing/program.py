@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _INFIX = {id(getattr(operator, name)): f"{{}} {sign} {{}}" for name, sign in _SIGNS.items()}
 
 # For each random generator that has drawn: the function and arguments that put its state back.
-UndoLog: TypeAlias = dict[object, tuple[Any, ...]]
+type UndoLog = dict[object, tuple[Any, ...]]
 
 
 def undo(log: UndoLog) -> None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from plait.tracing.context import Declined
 
-Rule: TypeAlias = Callable[..., Any]
-R = TypeVar("R", bound=Rule)
+type Rule = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Table:
     def __init__(self) -> None:
         self.entries: dict[Hashable, tuple[Any, Rule]] = {}
 
-    def __call__(self, *functions: Any) -> Callable[[R], R]:
+    def __call__[R: Rule](self, *functions: Any) -> Callable[[R], R]:
         """A decorator that enters a rule. A string names a method."""
 
         def enter(rule: R) -> R:
@@ -72,7 +71,7 @@ def allows_complex(function: Any) -> bool:
     return _key(function) in _take_complex
 
 
-def implements_complex(*functions: Any) -> Callable[[R], R]:
+def implements_complex[R: Rule](*functions: Any) -> Callable[[R], R]:
     """Enters a rule for real and complex numbers."""
     allow_complex(*functions)
     return implements(*functions)

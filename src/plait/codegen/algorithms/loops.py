@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from plait.codegen.values import UINT64, Operand, Value, intrinsic
 from plait.ir.primitives import INT64, DType
 from plait.runtime.workers import num_threads
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 LANES = 16
 GRAIN = 2**14  # The fewest elements that are worth a chunk.

@@ -35,7 +35,7 @@ def partition_by_sample(keys: Array, buckets: int, moves: Sequence[Array | None]
     bounds = _deal_out(homes, 0, _count(homes, 0, len(splitters) + 1), moves)
     # The first bucket has no known start, and the last ends where the codes wrap around.
     has_one_code = np.append(False, np.append(splitters[1:], splitters.dtype.type(0)) - splitters == 1)
-    return bounds[~has_one_code]  # type: ignore[no-any-return]
+    return bounds[~has_one_code]
 
 
 def partition_by_top_bits(slots: Slots, buckets: int, moves: Sequence[Array | None]) -> tuple[Array, Array] | None:

@@ -6,8 +6,6 @@ the distinct keys are ever sorted. Otherwise all keys are sorted, and their runs
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 from plait.codegen.algorithms.keys import code_of
 from plait.codegen.algorithms.loops import Array, chunks_for, index_dtype, vectors
 from plait.codegen.algorithms.moves import AHEAD, marked, marks_before, number, prefetching, take
@@ -19,8 +17,8 @@ from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import Value, larger, smaller, where
 from plait.ir.primitives import BOOL, INT64
 
-Parts: TypeAlias = tuple[Array | None, Array | None, Array | None, Array | None]
-Wanted: TypeAlias = tuple[bool, bool, bool, bool]
+type Parts = tuple[Array | None, Array | None, Array | None, Array | None]
+type Wanted = tuple[bool, bool, bool, bool]
 SLOTS_FROM = 2**11  # Keys. For fewer, sorting takes fewer steps.
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from plait.codegen.builder import Builder, Module
 from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials, result_before, saved_state
@@ -53,7 +53,7 @@ class Partials(NamedTuple):
     total: Node
 
 
-Argument: TypeAlias = Node | Symbol | Partials
+type Argument = Node | Symbol | Partials
 
 
 class KernelCode:

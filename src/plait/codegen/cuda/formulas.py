@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
 
 from plait.ir import sizes
 from plait.ir.sizes import Atom, Excess, Quotient, Size, Symbol
 
-Known: TypeAlias = dict[str, int]  # by the names of symbols
-Formula: TypeAlias = Callable[[Known], tuple[int, ...]]
+type Known = dict[str, int]  # by the names of symbols
+type Formula = Callable[[Known], tuple[int, ...]]
 
 
 @functools.lru_cache(4096)
