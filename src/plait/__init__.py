@@ -11,8 +11,11 @@ from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
     from plait import ids, nn
+    from plait.derivatives.forward import DerivativeError
+    from plait.frontend.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
 
 __all__ = [
+    "DerivativeError",
     "DeviceError",
     "FallbackError",
     "FallbackWarning",
@@ -20,12 +23,17 @@ __all__ = [
     "device_of",
     "devices",
     "explain",
+    "grad",
     "ids",
     "jit",
+    "jvp",
     "nn",
     "set_num_threads",
     "stats",
+    "stop_gradient",
     "to_device",
+    "value_and_grad",
+    "vjp",
 ]
 
 # `import plait` should not wait for these, most of which bring in the compiler.
@@ -36,7 +44,8 @@ _HOMES = {
     "GraphError": "ir.primitives",
     "mt19937": "runtime.twister",
     "trace": "frontend.from_shapes",
-    **dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "frontend.transforms"),
+    **dict.fromkeys(("grad", "jvp", "stop_gradient", "value_and_grad", "vjp"), "frontend.transforms"),
+    "DerivativeError": "derivatives.forward",
 }
 
 

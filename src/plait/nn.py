@@ -6,7 +6,7 @@ Each compiles when it is called alone, and fuses with its neighbors when it is c
 from __future__ import annotations
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from plait.frontend.jit import jit
 
 __all__ = ["batched_kron", "chunk", "flatten_spatial", "token_mean"]
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 @jit

@@ -13,6 +13,7 @@ import weakref
 
 import numpy as np
 from emulator import fibers
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _GUARD, _GARBAGE = 256, 0xA5
 _MOST_PARAMETERS = 4096 // 8
@@ -102,7 +103,7 @@ def _using_allocator(allocator):
         machine.here.allocator = outer
 
 
-class ndarray:
+class ndarray(NDArrayOperatorsMixin):
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.data = memptr or _alloc(int(np.prod(shape)) * self.dtype.itemsize)
@@ -153,7 +154,14 @@ class ndarray:
         return self._viewing(self._host.transpose(axes))
 
     def reshape(self, shape):
-        return self._viewing(self._host.reshape(shape, copy=False))
+        reshaped = self._host.reshape(shape)
+        return self._viewing(reshaped) if np.shares_memory(reshaped, self._host) or not self.size else asarray(reshaped)
+
+    def ravel(self, order):
+        return asarray(self._host.ravel(order))
+
+    def __bool__(self):
+        return bool(self.tolist())
 
     def view(self, dtype):
         return self._viewing(self._host.view(dtype))

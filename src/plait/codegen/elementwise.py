@@ -83,6 +83,7 @@ _ROWS: dict[str, Row] = {
     "subtract": _on("iuf", operator.sub),
     "multiply": _on("b", operator.and_) | _on("iuf", operator.mul),
     "fma": _on("f", floats.fma),
+    "scale": _on("f", lambda a, b: where((a == 0) | (b == 0), 0, a * b), 3),
     "divide": _on("f", operator.truediv, 8),
     "floor_divide": _on("iu", lambda a, b: division.integer_divmod(a, b)[0], 24)
     | _on("f", lambda a, b: division.float_divmod(a, b)[0], 50),

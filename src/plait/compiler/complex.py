@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.codegen import elementwise
-from plait.compiler.complex_math import FUNCTIONS, LARGEST_POWER, Complex, Real, power
+from plait.compiler.complex_math import FUNCTIONS, LARGEST_POWER, Complex, power
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
+from plait.ir.algebra import Real
 from plait.ir.graph import Graph, Node, Output
 from plait.ir.pairs import as_pairs, from_pairs, real_dtype
 from plait.ir.primitives import BOOL, COMPLEX_DTYPES, DType, Type, require

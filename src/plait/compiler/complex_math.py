@@ -5,35 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from plait.ir import ops
-from plait.ir.graph import Graph, Node
+from plait.ir.algebra import Real, where
 from plait.ir.pairs import numpy_fuses
 
 LARGEST_POWER = 99  # beyond it, NumPy takes logarithms
-
-
-@dataclass(eq=False)
-class Real(NDArrayOperatorsMixin):
-    """A node on which operators and ufuncs add instructions."""
-
-    graph: Graph
-    node: Node
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Real:
-        return self.apply(ufunc.__name__, *operands)
-
-    def apply(self, op: str, *operands: Any, **dtypes: Any) -> Real:
-        nodes = (x.node if isinstance(x, Real) else x for x in operands)
-        return Real(self.graph, ops.insert_common(self.graph, op, *nodes, **dtypes))
-
-    def constant(self, value: float) -> Real:
-        return Real(self.graph, ops.full(self.graph, self.node.shape, value, self.node.dtype))
 
 
 class Complex(NamedTuple):
@@ -44,7 +23,7 @@ class Complex(NamedTuple):
 def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if isinstance(chosen, Complex):
         return Complex(*map(functools.partial(_where, condition), chosen, otherwise))
-    return condition.apply("select", condition, chosen, otherwise)
+    return where(condition, chosen, otherwise)
 
 
 def _multiply_add(a: Real, b: Real, c: Real) -> Any:

@@ -65,6 +65,8 @@ class _Simplifier:
             case "view":
                 x, index = (_part_read_by(node) if bypass else None) or (node.inputs[0], node["index"])
                 return _view(graph, x, index, node.shape)
+            case "variable":
+                return node.inputs[0]
             case "update":
                 return _update(graph, node, bypass)
             case "assemble":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 
 import plait.numpy  # noqa: F401  # fills the dispatch table
 from plait.frontend import plain
+from plait.frontend.foreign_derivatives import watched
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, is_a
@@ -41,7 +43,8 @@ _LIBRARY_MODULES = ("numpy.random", "numpy.linalg", "numpy.fft")
 _LIBRARY_FUNCTIONS = {id(f) for f in (np.dot, np.matmul, np.vdot, np.inner, operator.matmul)}
 _MODULES_WITHOUT_ARRAY_WORK = {"logging", "warnings", "collections", "queue", "inspect"}
 _ACT_ON_FIRST = {id(f) for f in (operator.getitem, operator.setitem, operator.delitem, operator.iadd)}
-_DO_NO_ARRAY_WORK = {id(f) for f in (print, format, repr, str, id, len, getattr, setattr, hasattr, isinstance, next)}
+_PRINTS = {id(f) for f in (print, format, repr, str)}
+_DO_NO_ARRAY_WORK = _PRINTS | {id(f) for f in (id, len, getattr, setattr, hasattr, isinstance, next)}
 
 
 def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -129,6 +132,32 @@ def _module_of(function: Any) -> str:
 def _foreign(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Call:
     name = "" if trace.eager else name_of(function)
     trace.effect(f"{name}: {reason}" if reason else f"it calls {name}")
+    if trace.levels:
+        return _foreign_while_differentiating(trace, function, args, kwargs, reason)
+    return _real_call(trace, function, args, kwargs, reason)
+
+
+def _foreign_while_differentiating(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
+) -> Call:
+    leaked = [level.leaked for level in trace.levels]
+    named, args, real = _real_call(trace, function, tuple(map(trace.levels.recovered, args)), kwargs, reason)
+    on_first = type(function) in (Method, Attribute) or id(function) in _ACT_ON_FIRST
+    receiver = getattr(real, "__self__", None) if type(function) is Method else args[0] if on_first else None
+    module = _module_of(type(receiver) if on_first else function).partition(".")[0]
+    call = functools.partial(real, *args, **named)
+    if id(function) in _PRINTS or module in ("logging", "warnings"):
+        for level, before in zip(trace.levels, leaked, strict=True):
+            level.leaked = before
+    elif not (type(receiver) in (tuple, list, dict) or module in _MODULES_WITHOUT_ARRAY_WORK):  # these only move values
+        operands = (receiver if on_first else real, args, named)
+        call = functools.partial(
+            watched, name_of(function), call, operands, only_looks=_only_passes_arrays_on(function)
+        )
+    return Call({}, (), call)
+
+
+def _real_call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Call:
     reveal = trace.heap.reveal
     function, args, kwargs = reveal(function), tuple(map(reveal, args)), {k: reveal(v) for k, v in kwargs.items()}
     if not trace.eager:

@@ -298,6 +298,9 @@ def _all(iterable: Any, /) -> bool:
 
 
 def _extreme(function: Any, /, *args: Any) -> Any:
+    if current().levels and len(args) > 1 and any(map(_is_array, args)):  # the winner keeps its derivative
+        beats = operator.gt if function is max else operator.lt
+        return functools.reduce(lambda best, x: x if invoke(bool, invoke(beats, x, best)) else best, args)
     require(len(args) == 1)
     if _is_array(args[0]):
         return _of_array(function, args[0])

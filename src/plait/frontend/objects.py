@@ -131,6 +131,8 @@ def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
 def _of_module(module: types.ModuleType, name: str) -> Any:
     trace = current()
     if module.__name__.partition(".")[0] not in ("numpy", "math"):
+        if module.__name__ == "plait":
+            hasattr(module, name)  # it too imports on first use
         require(name in vars(module))
         return trace.heap.read_item(Known(vars(module)), name)
     require(hasattr(module, name) and name in vars(module), "")  # NumPy imports its subpackages on first use

@@ -141,6 +141,8 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             return z.imag if settings["position"] else z.real
         case "fma", _:
             return pairs.fma(*inputs)
+        case "scale", [a, b]:
+            return np.where((a == 0) | (b == 0), 0, a * b)
         case "select", _:
             return np.where(*inputs)
         case "view", [x]:
@@ -154,7 +156,7 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             for part, corner in zip(parts, settings["corners"], strict=True):
                 whole[tuple(slice(at, at + extent) for at, extent in zip(corner, part.shape, strict=True))] = part
             return whole
-        case "stored", [x]:
+        case "stored" | "variable", [x]:
             return x
         case "reduce", [x]:
             return np.asarray(_reduce(x, combiner, settings["axes"]))

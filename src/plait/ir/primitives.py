@@ -1,4 +1,4 @@
-"""The primitives and their type rules. Any other op is "fma" or the name of a NumPy ufunc, applied elementwise.
+"""The primitives and their type rules. Any other op is elementwise: a NumPy ufunc, by name, or in `OF_FLOATS`.
 
 A rule takes the types of the inputs and the attributes, and gives the type of the result or raises `GraphError`.
 """
@@ -28,6 +28,8 @@ COMBINERS = frozenset(
     | {f"{kind}_{op}" for kind in ("logical", "bitwise") for op in ("and", "or", "xor")}
 )
 LOCATORS = frozenset({"argmax", "argmin"})
+# With their numbers of operands: a multiply-add that rounds once, and a product in which 0 times anything is 0.
+OF_FLOATS = {"fma": 3, "scale": 2}
 
 # Past these limits a call fails, and is left to NumPy. Below them no size can overflow.
 LONGEST_ARRAY = 1 << 42
@@ -79,8 +81,8 @@ def infer(op: str, inputs: list[Type], attributes: dict[str, Any]) -> Type | lis
 
 @functools.cache
 def _ufunc_result(op: str, dtypes: tuple[DType, ...]) -> DType:
-    if op == "fma":
-        require(len(dtypes) == 3 and len(set(dtypes)) == 1 and dtypes[0].kind == "f", "needs three floats of one dtype")
+    if count := OF_FLOATS.get(op):
+        require(dtypes == dtypes[:1] * count and dtypes[0].kind == "f", f"needs {count} floats of one dtype")
         return dtypes[0]
     ufunc = getattr(np, op, None)
     if not isinstance(ufunc, np.ufunc) or ufunc.nout != 1 or ufunc.signature:
@@ -197,6 +199,12 @@ def assemble(*parts: Type, shape: Shape, corners: tuple[Shape, ...]) -> Type:
 @primitive
 def stored(x: Type) -> Type:
     """`x` again, in memory of its own."""
+    return x
+
+
+@primitive
+def variable(x: Type, *, number: int, frozen: bool) -> Type:
+    """`x` again, as an instruction that no equal one is merged with, so that it can have a tangent of its own."""
     return x
 
 

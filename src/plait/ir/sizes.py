@@ -341,6 +341,12 @@ def _proved_nonnegative(size: Expr) -> bool:
     return any(nonnegative(factor * bound + rest) for bound in bounds)
 
 
+@functools.cmp_to_key
+def provable_order(a: Size, b: Size) -> int:
+    """A key for sorting. Sizes that cannot be compared come in any order, so the caller must check the outcome."""
+    return -1 if nonnegative(b - a) else 1
+
+
 def maximum(a: Size, b: Size) -> Size:
     gap = a - b
     if nonnegative(gap):

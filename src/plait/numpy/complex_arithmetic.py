@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from plait.compiler.complex import whole_exponent
-from plait.compiler.complex_math import Complex, Real, plain_product
+from plait.compiler.complex_math import Complex, plain_product
 from plait.ir import ops, sizes
+from plait.ir.algebra import Real
 from plait.ir.graph import Node
 from plait.numpy.operands import as_node, as_operand, graph, promotion_type
 from plait.tracing.array import LazyArray

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from plait.ir import ops, sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import SHORT_AXIS
-from plait.ir.primitives import BOOL
+from plait.ir.primitives import BOOL, DType
+from plait.ir.products import Labels, Product
 from plait.ir.sizes import Shape, Size
 from plait.numpy.library import like, order_of
 from plait.numpy.operands import as_dtype, as_node, graph
@@ -68,6 +70,39 @@ class Contraction:
     def _spanning(self) -> Factor | None:
         moving = {label for label, size in self.extents.items() if size != 1}
         return next((factor for factor in self.factors if moving.issubset(factor.labels)), None)
+
+    def by_pairs(self, sample: Any) -> LazyArray:
+        """The result as library calls that have derivatives. Each step takes the pair whose product is smallest."""
+        dtype, stored = as_dtype(sample.dtype.str), permute(self.kept, order_of(sample))
+        stored_moving = tuple(label for label in stored if self.extents[label] != 1)
+        terms = [self._term(factor, dtype) for factor in self.factors]
+
+        def needed(labels: Sequence[Hashable], without: Sequence[int]) -> Labels:
+            wanted = set(self.kept).union(*(term[1] for at, term in enumerate(terms) if at not in without))
+            return tuple(label for label in dict.fromkeys(labels) if label in wanted)
+
+        def outcome(pair: tuple[int, int]) -> Labels:
+            return needed(terms[pair[0]][1] + terms[pair[1]][1], pair) if len(terms) > 2 else stored_moving
+
+        for at, (node, labels) in enumerate(terms):  # a label that no other operand has is summed first
+            if lone := tuple(axis for axis, label in enumerate(labels) if label not in needed(labels, [at])):
+                terms[at] = graph().add("reduce", node, combiner="add", axes=lone), needed(labels, [at])
+        while len(terms) > 1:
+            pairs = itertools.combinations(range(len(terms)), 2)
+            pair = min(pairs, key=lambda pair: estimate(sizes.product(map(self.extents.__getitem__, outcome(pair)))))
+            (a, left), (b, right), labels = terms[pair[0]], terms[pair[1]], outcome(pair)
+            others = [term for at, term in enumerate(terms) if at not in pair]
+            terms = [*others, (Product(left, right, labels).of(graph(), a, b), labels)]
+        return like(sample, ops.reshape(graph(), terms[0][0], tuple(self.extents[label] for label in stored)))
+
+    def _term(self, factor: Factor, dtype: DType) -> tuple[Node, Labels]:
+        """A factor in memory order, with one axis for each label that moves."""
+        own = permute(factor.labels, factor.array.order)
+        labels = tuple(label for label in dict.fromkeys(own) if label is not None and self.extents[label] != 1)
+        shape = tuple(self.extents[label] for label in labels)
+        at = dict(zip(labels, sizes.positions(shape), strict=True))
+        node = as_node(factor.array, dtype, factor.array.order)
+        return ops.view(graph(), node, shape, tuple(at.get(label, 0) for label in own)), labels
 
     def fused(self, sample: Any) -> LazyArray:
         """The result as a product and a reduction, with the dtype and the memory order of `sample`."""

@@ -21,7 +21,7 @@ from plait.numpy.shapes import atleast_1d, atleast_2d, squeeze
 from plait.numpy.statistics import average
 from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
-from plait.tracing.context import require
+from plait.tracing.context import current, require
 from plait.tracing.extents import at_least, extent, larger, smaller
 from plait.tracing.table import implements_complex
 
@@ -115,13 +115,14 @@ def _window_sums(signal: Node, taps: Node, first: Size, length: Size, *, inside:
 
 def _slide(signal: LazyArray, taps: LazyArray, mode: Any, dtype: DType, *, late: bool = False) -> LazyArray:
     """Correlates `signal` with `taps`, which is no longer. If `late`, an odd overhang is at the end."""
-    count = few(taps.size)
+    unrolled = at_least(_MOST_UNROLLED_TAPS, taps.size)
+    count = few(taps.size) if unrolled else taps.size
     require(count, "a vector is empty")
     weights = ops.broadcast_to(graph(), as_node(taps, dtype), (count,))
     half = sizes.divide(count - late, 2)
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     middle = signal.size - count + 1
-    stretches = ((-before, before, False), (0, middle, True), (middle, after, False))
+    stretches = ((-before, before, False), (0, middle, unrolled), (middle, after, False))
     parts = [
         _window_sums(as_node(signal, dtype), weights, first, extent(length), inside=inside)
         for first, length, inside in stretches
@@ -136,7 +137,8 @@ def _vectors(a: LazyArray, v: LazyArray) -> DType:
 
 
 def _is_long(a: LazyArray, v: LazyArray) -> bool:
-    return at_least(smaller(a.size, v.size), _MOST_UNROLLED_TAPS + 1)
+    """A library call has no derivative, so while one is taken, a kernel does even the long ones."""
+    return not current().levels and at_least(smaller(a.size, v.size), _MOST_UNROLLED_TAPS + 1)
 
 
 def _with_blas(function: Any, a: LazyArray, v: LazyArray, mode: Any) -> Any:

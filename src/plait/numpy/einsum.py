@@ -77,6 +77,8 @@ def einsum(
         sample = library.trial(np.einsum, subscripts, *arrays, optimize=path, **keywords)
     if contraction.suits_a_kernel or (sample.dtype.kind not in "fc" and len(arrays) < 3):
         return deliver(contraction.fused(sample), out)
+    if current().levels and sample.dtype.kind == "f":
+        return deliver(contraction.by_pairs(sample), out)
     converted = [x if x.dtype == sample.dtype else x.copy(x.order, as_dtype(sample.dtype)) for x in arrays]
     return deliver(library.call(_with_blas, (subscripts, *converted), {}, [contraction.shape], sample=sample), out)
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.primitives import FLOAT64, INT64, Type
+from plait.numpy.advanced_indexing import take_along_axis
 from plait.numpy.blocks import coordinate, looked_up, spread, unwrapped
 from plait.numpy.conversion import asarray
 from plait.numpy.operands import as_array, as_axes, as_axis, as_flag, as_sequence, check, deliver, graph
 from plait.numpy.selection import where
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
-from plait.tracing.context import kind_of, require
+from plait.tracing.context import current, kind_of, require
 from plait.tracing.layout import Order, c_order, permute
 from plait.tracing.table import implements
 
@@ -162,6 +163,8 @@ def _partition(function: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "int
     require(kind == "introselect" and x.ndim, "the kind is unknown, or the array has no axes")
     require(ranks.dtype.kind == "i" and ranks.ndim <= 1, "the ranks are not signed integers")
     x, parted = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    if function is partitioned and current().levels:  # a gather has a derivative
+        return take_along_axis(x, _partition(partitioning_order, x, ranks, parted), parted)
     ranks = spread(ranks, (ranks.size,), dtype=INT64)
     check((ranks >= -x.shape[parted]) & (ranks < x.shape[parted]))
     order, dtype = (x.order, x.dtype) if function is partitioned else (c_order(x.ndim), INT64)

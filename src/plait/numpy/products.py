@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -19,7 +20,7 @@ from plait.numpy.reductions import reduce
 from plait.numpy.shapes import expand_dims, matrix_transpose, moveaxis, ravel
 from plait.numpy.ufuncs import apply
 from plait.tracing.array import LazyArray
-from plait.tracing.context import require
+from plait.tracing.context import current, require
 from plait.tracing.extents import equal
 from plait.tracing.layout import c_order
 from plait.tracing.table import implements_complex
@@ -33,6 +34,8 @@ def _contract(
     sample = library.trial(function, *arrays, **keywords)
     if contraction.suits_a_kernel or sample.dtype.kind not in "fc":
         return contraction.fused(sample)
+    if current().levels and sample.dtype.kind == "f":
+        return contraction.by_pairs(sample)
     return library.call(function, arrays, keywords, [contraction.shape], sample=sample)  # type: ignore[no-any-return]
 
 
@@ -225,6 +228,8 @@ def multi_dot(arrays: Any, *, out: Any = None) -> LazyArray:
     if len(matrices) == 2:
         return dot(*matrices, out=out)
     require(out is None, "`out` is given")
+    if current().levels:
+        return functools.reduce(dot, matrices)
     for before, after in itertools.pairwise(matrices):
         ops.common_size(graph(), before.shape[-1], after.shape[0])
     shape = matrices[0].shape[:-1] + matrices[-1].shape[1:]

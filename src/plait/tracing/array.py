@@ -228,6 +228,12 @@ class LazyArray(Pending, NDArrayOperatorsMixin):
         """The real array as of the last launch. It is current if the storage has not changed since."""
         if self._known:
             return self._known
+        known = self._find_real()
+        if levels := current().levels:
+            levels.note_read(self.storage, known.value)
+        return known
+
+    def _find_real(self) -> Known:
         program = current().program
         if self.origin:
             parent, function, argument = self.origin

@@ -86,6 +86,10 @@ class Deferred(StandIn):
         return self.real
 
 
+class Fixed:
+    """An object of plait's that traced code only passes on. A replay requires the very same one."""
+
+
 def is_a(value: object, base: type | tuple[type, ...]) -> bool:
     """`isinstance` without the look at `__class__`, which can run foreign code."""
     return issubclass(type(value), base)

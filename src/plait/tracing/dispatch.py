@@ -71,6 +71,8 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
 
 def prepare(trace: Trace, value: Any) -> Any:
     """An argument as rules see it: lazy arrays, scalar proxies and atoms, in tuples, lists and slices."""
+    if trace.levels:
+        value = trace.levels.recovered(value)
     if type(value) is LazyArray:
         if not value.settled:
             require_dtype(value.dtype)

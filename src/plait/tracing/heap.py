@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plait.runtime.mirrors import mirrored
-from plait.tracing.context import StandIn, current, is_a, require
+from plait.tracing.context import Fixed, StandIn, current, is_a, require
 from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.stores import Stores
@@ -44,7 +44,7 @@ _ATOMS = NUMBERS | _VALUES | _SINGLETONS | _FIXED
 def is_atom(value: Any) -> bool:
     """Whether `value` is the same in every replay that gets here, and comparing or hashing it runs no foreign code."""
     kind = type(value)
-    if kind in _ATOMS or issubclass(kind, np.dtype):
+    if kind in _ATOMS or issubclass(kind, (np.dtype, Fixed)):
         return True
     if kind is frozenset:
         return len(value) <= LONGEST_GUARDED and all(map(is_atom, value))
@@ -258,7 +258,10 @@ class Heap:
         if kind in _ATOMS or kind is np.ndarray:
             return value
         if is_a(value, StandIn):
-            return value.reveal()
+            real = value.reveal()
+            if levels := current().levels:
+                levels.note_handover(value, real)
+            return real
         if id(value) in self._originals:
             return self._originals[id(value)][0].value
         if is_tuple(value):

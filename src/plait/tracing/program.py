@@ -85,6 +85,7 @@ class Program:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.obstacle: str | None = None
+        self.observer: Callable[[Any, tuple[Any, ...]], None] | None = None  # of each value and what it is made from
         self._made: dict[Hashable, Known | None] = {}
 
     @property
@@ -97,6 +98,8 @@ class Program:
 
     def let(self, value: Any, template: str, *operands: Any, role: str = "let", shared: bool = True) -> Known:
         """Names `value`, which the expression gave. Nothing changes while recording, so a `shared` one runs once."""
+        if self.observer and role not in ("launch", "write"):
+            self.observer(value, operands)
         if not self.recording:
             return Known(value)
         key = template, _names(operands)
@@ -112,6 +115,8 @@ class Program:
         """Calls a function whose result depends on its arguments alone."""
         value = function(*(x.value if type(x) is Known else x for x in operands))
         if all(type(x) is not Known or x.variable is None for x in operands) and shared:
+            if self.observer:
+                self.observer(value, operands)
             return Known(value)
         if template := _INFIX.get(id(function)):
             return self.let(value, template, *operands, role=role, shared=shared)

@@ -19,14 +19,14 @@ class Segment:
         self.may_fail = False  # whether a check depends on data
         self.checked = 0  # how many assumptions have been looked at
         self._program = program
-        self._parameters: dict[Known, Node] = {}
+        self.parameters: dict[Known, Node] = {}
 
     def parameter(self, known: Known, shape: Shape, dtype: DType, layout: Layout, axes: tuple[int, ...] = ()) -> Node:
         """The parameter that receives `known`, transposed by `axes` if there are any."""
-        if known not in self._parameters:
-            self._parameters[known] = self.graph.parameter(f"p{len(self.inputs)}", shape, dtype, layout)
+        if known not in self.parameters:
+            self.parameters[known] = self.graph.parameter(f"p{len(self.inputs)}", shape, dtype, layout)
             self.inputs.append(self._program.apply(np.ndarray.transpose, known, axes, shared=False) if axes else known)
-        return self._parameters[known]
+        return self.parameters[known]
 
     def define_symbols(self, symbols: Symbols) -> None:
         """Passes each size that is no parameter's dimension as the length of an array with no elements."""

@@ -29,6 +29,7 @@ from plait.tracing.error_mode import error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
 from plait.tracing.journal import Journal, Pending
+from plait.tracing.levels import Levels
 from plait.tracing.program import Known, Program, UndoLog, slots
 from plait.tracing.segment import Segment
 from plait.tracing.storage import Buffer, Storage
@@ -84,6 +85,8 @@ class Trace:
         self.ledger = cost.Ledger()
         self.symbols = Symbols(self.program)
         self.segment = Segment(self.program)
+        self.levels = Levels()
+        self.commits = 0
 
         self.launches: list[Launch] = []
         self.fallbacks: list[Fallback] = []
@@ -220,6 +223,12 @@ class Trace:
         array.storage.read()
         return array
 
+    def lazy(self, array: Any) -> LazyArray:
+        """A lazy array that has not settled, for a lazy or a real one."""
+        if type(array) is LazyArray and not array.settled:
+            return array
+        return self.lift(np.asarray(array.reveal() if type(array) is LazyArray else array))
+
     def _dimension(self, array: Known, number: int, axis: int) -> Size:
         length: int = array.value.shape[axis]
         if length < 2:
@@ -270,10 +279,16 @@ class Trace:
         self._flush(commit=True)
         self.half_committed = False
 
-    def _flush(self, *, commit: bool) -> None:
+    def _alive(self) -> list[Pending]:
         self.heap.drop_dead()
         alive = [pending for reference in self._watched if (pending := reference()) is not None]
         self._watched = list(map(weakref.ref, alive))
+        return alive
+
+    def _flush(self, *, commit: bool) -> None:
+        for level in reversed(self.levels):  # an outer one differentiates what an inner one adds
+            level.before_launch(_storages(self._alive()))
+        alive = self._alive()
         copies_pay = self.forced or commit or self._copies_pay(alive)
         if not copies_pay:
             self.stop_recording("a replay would copy a large array to change a little of it")
@@ -286,8 +301,11 @@ class Trace:
             self.stop_recording(failure)
             self._run_in_numpy(alive)
             self.fallbacks.append(Fallback(self.source, "the work before this line", failure))
-        elif commit:
-            _to_the_end(lambda: self._settle(alive, launched=True))
+        else:
+            for level in self.levels:
+                level.after_launch()
+            if commit:
+                _to_the_end(lambda: self._settle(alive, launched=True))
 
     def _copies_pay(self, alive: list[Pending]) -> bool:
         """A launch for a value gives each changed array anew, where NumPy would have written in place."""
@@ -312,13 +330,19 @@ class Trace:
             _to_the_end(lambda: self._settle(alive, launched=False))
 
     def _settle(self, alive: list[Pending], *, launched: bool) -> None:
+        kept = []
         for pending in alive:  # parents come before their views
-            pending.settle(launched=launched)
+            if self.levels and isinstance(pending, LazyArray) and self.levels.stays_lazy(pending):
+                pending.ticket.value = pending.known.value
+                kept.append(pending)
+            else:
+                pending.settle(launched=launched)
         self.heap.stores.settle(self.heap.reveal if launched else None)
         self.journal.clear()
         self.ledger.commit(launched=launched)
-        self.symbols.keep(())
-        self._lifted, self._watched, self.segment = {}, [], Segment(self.program)
+        self.symbols.keep(sizes.symbols(*(size for array in kept for size in array.sizes())))
+        self._lifted, self._watched, self.segment = {}, list(map(weakref.ref, kept)), Segment(self.program)
+        self.commits += 1
 
     def _launch(self, alive: list[Pending], commit: bool) -> str | None:
         """Computes what is alive and starts a new graph, or else changes nothing and says why."""

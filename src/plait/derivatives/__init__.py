@@ -1,0 +1,1 @@
+"""Differentiation of graphs. Each primitive has a forward rule, and reverse mode transposes what those make."""

@@ -1,0 +1,82 @@
+"""Takes apart and rebuilds the containers that hold arrays, during a trace, with the guards that a replay needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from plait.frontend.calls import invoke
+from plait.tracing.context import StandIn, current, is_a
+from plait.tracing.heap import is_atom, make_tuple
+
+
+class Structure(NamedTuple):
+    kind: type | None  # None for a leaf
+    keys: tuple[Hashable, ...] = ()
+    parts: tuple[Structure, ...] = ()
+
+    def __str__(self) -> str:
+        if self.kind is None:
+            return "*"
+        names = [f"{key!r}: " * (self.kind is dict) for key in self.keys]
+        return f"{self.kind.__name__}({', '.join(map('{}{}'.format, names, self.parts))})"
+
+
+LEAF = Structure(None)
+
+
+def _children(value: Any) -> tuple[type, dict[Any, Any]] | None:
+    kind, heap = type(value), current().heap
+    if is_a(value, StandIn):
+        return None
+    if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return kind, dict(enumerate(value))
+    if kind in (list, dict) and not heap.is_local(value) and (kind is list or all(map(is_atom, value))):
+        keys = range(heap.ask(len, value)) if kind is list else heap.ask(tuple, value)
+        return kind, {key: heap.read_item(value, key) for key in keys}
+    if dataclasses.is_dataclass(kind):
+        return kind, {field.name: invoke(getattr, value, field.name) for field in dataclasses.fields(value)}
+    if issubclass(kind, Mapping) and not heap.is_local(value):
+        current().effect(f"it reads a {kind.__name__}")
+    return (
+        (list, dict(enumerate(value))) if kind is list else (dict, dict(value)) if issubclass(kind, Mapping) else None
+    )
+
+
+def flatten(value: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+
+    def visit(part: Any) -> Structure:
+        if (found := _children(part)) is None:
+            leaves.append(part)
+            return LEAF
+        return Structure(found[0], tuple(found[1]), tuple(map(visit, found[1].values())))
+
+    return leaves, visit(value)
+
+
+def leaves_like(structure: Structure, value: Any) -> list[Any]:
+    """The leaves of `value`, which must be nested in the same way. A list may stand for a tuple."""
+    if structure.kind is None:
+        return [value]
+    if (found := _children(value)) is None or set(found[1]) != set(structure.keys):
+        raise TypeError(
+            f"tangents and cotangents must be nested like their values: {structure}, not {flatten(value)[1]}"
+        )
+    return [leaf for key, part in zip(*structure[1:], strict=True) for leaf in leaves_like(part, found[1][key])]
+
+
+def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
+    kind, keys, parts = structure
+    if kind is None:
+        return next(leaves)
+    values = [rebuild(part, leaves) for part in parts]
+    if issubclass(kind, tuple):
+        return make_tuple(kind, *values)
+    if kind in (list, dict):
+        return current().heap.adopt(values if kind is list else dict(zip(keys, values, strict=True)))
+    instance: Any = object.__new__(kind)
+    for name, value in zip(keys, values, strict=True):
+        object.__setattr__(instance, str(name), value)
+    return current().heap.adopt(instance)

@@ -1,0 +1,177 @@
+"""Derivatives during a trace. Each running `jvp` or `vjp` is a level.
+
+A level waits until the graph is about to be launched, or its function returns. It then differentiates what the graph
+holds, and carries the tangents of the live arrays over to the next graph. So Python may branch on data at any point.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait.derivatives.forward import DerivativeError, Missing, Tangent, tangents_of, variable
+from plait.ir import ops
+from plait.ir.graph import Node
+from plait.ir.sizes import Shape
+from plait.tracing.array import LazyArray
+from plait.tracing.context import current
+from plait.tracing.layout import Order
+from plait.tracing.losses import Losses, is_inexact
+from plait.tracing.program import Known
+from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.storage import Storage
+
+_NUMPY_RAN = "plait could not launch some of the work, and NumPy cannot differentiate it"
+
+
+def _refuse() -> None:
+    raise DerivativeError(_NUMPY_RAN) from current().compile_error
+
+
+def derived(node: Node, order: Order | None = None, *, is_scalar: bool = False) -> LazyArray:
+    """An array that no call of NumPy could make instead."""
+    trace = current()
+    trace.journal.record(_refuse, (), {}, None)
+    trace.segment.may_fail = True
+    return LazyArray.result(node) if is_scalar else LazyArray.new(node, order)
+
+
+def node_of(array: Any, shape: Shape) -> Node:
+    """The contents of a lazy or real array, under sizes that are known to be its own."""
+    return ops.broadcast_to(current().graph, current().lazy(array).node, shape)
+
+
+class Level[Carrier]:
+    """A carrier stands for a tangent between one graph and the next."""
+
+    def __init__(self) -> None:
+        self.losses = Losses()
+        self.leaked = False  # whether code that plait cannot see may have got hold of an active value
+        self._variables: dict[Node, Carrier] = {}  # of the current graph
+        self._carried: dict[Known, Carrier | Missing] = {}
+        self._in_transit: dict[Storage, Carrier | Missing] = {}
+        self._unfinished_launches = 0
+
+    def _seed(self, node: Node, carrier: Carrier) -> Node:
+        raise NotImplementedError
+
+    def _carriers(self, tangents: Sequence[Node]) -> list[Carrier]:
+        """Ends the work on the current graph."""
+        raise NotImplementedError
+
+    def watch(self, array: LazyArray, carrier: Carrier) -> None:
+        """Makes a new array one of the variables."""
+        array.storage.write(node := variable(current().graph, array.storage.read()))
+        self._variables[node] = carrier
+
+    def is_active(self, storage: Storage) -> bool:
+        """As of the last launch."""
+        return storage.held is not None and storage.held.array in self._carried
+
+    def _tangents(self, nodes: Sequence[Node]) -> list[Tangent]:
+        trace, incoming = current(), dict[Node, Carrier | Missing | None](self._variables)
+        for known, parameter in trace.segment.parameters.items():
+            incoming[parameter] = self._carried[known] if known in self._carried else self.losses.of(known.value)
+        seeds = {n: x if isinstance(x, Missing) else self._seed(n, x) for n, x in incoming.items() if x is not None}
+        return tangents_of(trace.graph, nodes, seeds)
+
+    def _carry(self, tangents: Sequence[Tangent]) -> list[Carrier | Missing | None]:
+        carriers = iter(self._carriers([tangent for tangent in tangents if isinstance(tangent, Node)]))
+        return [next(carriers) if isinstance(tangent, Node) else tangent for tangent in tangents]
+
+    def before_launch(self, storages: Iterable[Storage]) -> None:
+        self._unfinished_launches += 1
+        changed, moving = [], dict[Storage, Carrier | Missing | None]()
+        for storage in storages:
+            if storage.changed:
+                changed.append(storage)
+            elif storage.held:
+                moving[storage] = self._carried.get(storage.held.array)
+        moving.update(zip(changed, self._carry(self._tangents([storage.read() for storage in changed])), strict=True))
+        self._in_transit = {storage: carrier for storage, carrier in moving.items() if carrier is not None}
+        self._variables, self._carried = {}, {}
+
+    def after_launch(self) -> None:
+        self._carried = {storage.held.array: x for storage, x in self._in_transit.items() if storage.held}
+        self._in_transit = {}
+        self._unfinished_launches -= 1
+
+    def close(self, nodes: Sequence[Node]) -> list[Carrier | None]:
+        """The carriers of the results' tangents."""
+        if self._unfinished_launches:
+            raise DerivativeError(_NUMPY_RAN)
+        tangents = self._tangents(nodes)
+        for tangent in tangents:
+            if isinstance(tangent, Missing):
+                raise tangent.error()
+        return self._carry(tangents)  # type: ignore[return-value]
+
+
+class Forward(Level[LazyArray]):
+    def _seed(self, node: Node, carrier: LazyArray) -> Node:
+        return node_of(carrier, node.shape)
+
+    def _carriers(self, tangents: Sequence[Node]) -> list[LazyArray]:
+        return list(map(derived, tangents))
+
+
+class Levels(list[Level[Any]]):
+    """Those that are running, outermost first, and their watch on the values that leave the graph."""
+
+    def __init__(self) -> None:
+        self._lent: dict[int, tuple[Any, LazyArray]] = {}  # by the real arrays that were handed out for active ones
+
+    @contextlib.contextmanager
+    def running(self, level: Level[Any]) -> Iterator[None]:
+        trace = current()
+        trace.program.observer = self._note_step
+        self.append(level)
+        try:
+            yield
+        finally:
+            self.pop()
+            if not self:
+                trace.program.observer, self._lent = None, {}
+
+    def stays_lazy(self, array: LazyArray) -> bool:
+        """An active array outlasts a commit, as a real one would have no tangent. One from outside cannot."""
+        return not (array.settled or array.storage.home) and any(level.is_active(array.storage) for level in self)
+
+    def note_read(self, storage: Storage, real: Any) -> None:
+        what = "an array to code that plait cannot see" if type(real) is np.ndarray else "a value into a Python number"
+        missing = Missing(current().source, f"it {'hands' if type(real) is np.ndarray else 'turns'} {what}")
+        for level in self:
+            if level.is_active(storage):
+                level.losses.add(real, missing)
+
+    def note_handover(self, stand_in: Any, real: Any) -> None:
+        for level in self:
+            level.leaked |= bool(level.losses.of(real))
+        if type(stand_in) is LazyArray and self.stays_lazy(stand_in):
+            self._lent[id(real)] = real, stand_in
+
+    def _note_step(self, value: Any, operands: Sequence[Any]) -> None:
+        given = [x.value if type(x) is Known else x for x in operands]
+        for level in self:
+            if level.losses and (missing := next(filter(None, map(level.losses.of, given)), None)):
+                if type(value) is not np.ndarray and any(type(x) is np.ndarray for x in given):
+                    missing = Missing(current().source, "it turns a value into a Python number")
+                for made in value if type(value) is tuple else (value,):
+                    if is_inexact(made) and not any(made is x for x in given):
+                        level.losses.add(made, missing)
+                if type(value) in (tuple, list):  # of a draw's arguments
+                    level.losses.add(value, missing)
+
+    def is_lent(self, real: Any) -> bool:
+        return id(real) in self._lent
+
+    def recovered(self, value: Any) -> Any:
+        """The active array that was handed out as `value`, if any. A lost number must not be compiled in."""
+        real = value.known.value if type(value) is Scalar and value.has_value else value
+        if self.is_lent(real):
+            return self._lent[id(real)][1]
+        is_lost = type(value) in NUMBERS and any(level.losses.of(value) for level in self)
+        return Scalar(Known(value)) if is_lost else value
