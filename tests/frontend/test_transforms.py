@@ -328,3 +328,12 @@ def test_on_a_gpu(gpu):
     for found in (gradient, pullback(1.0)[0]):
         np.testing.assert_allclose(plait.to_device(found, "cpu"), plait.grad(loss)(x), atol=1e-12)
     close(plait.to_device(value, "cpu"), loss(x))
+
+
+def test_a_backward_pass_in_the_same_call_stores_nothing():
+    def both(x):
+        result, pullback = plait.vjp(lambda x: np.tanh(np.exp(x) * x), x)
+        return pullback(result)
+
+    [kernel] = plait.explain(strict(both), X).kernels
+    assert kernel.code.count("plait_allocate") == 0

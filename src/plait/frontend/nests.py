@@ -46,14 +46,15 @@ def _children(value: Any) -> tuple[type, dict[Any, Any]] | None:
 
 def flatten(value: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
+    return leaves, _collect(value, leaves)
 
-    def visit(part: Any) -> Structure:
-        if (found := _children(part)) is None:
-            leaves.append(part)
-            return LEAF
-        return Structure(found[0], tuple(found[1]), tuple(map(visit, found[1].values())))
 
-    return leaves, visit(value)
+def _collect(value: Any, leaves: list[Any]) -> Structure:
+    """No closure: its cycle would keep the leaves alive, and a launch would store them."""
+    if (found := _children(value)) is None:
+        leaves.append(value)
+        return LEAF
+    return Structure(found[0], tuple(found[1]), tuple(_collect(part, leaves) for part in found[1].values()))
 
 
 def leaves_like(structure: Structure, value: Any) -> list[Any]:

@@ -16,12 +16,12 @@ from plait.tracing.context import kind_of, require
 from plait.tracing.scalar import compute
 from plait.tracing.table import implements
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, np.ufunc] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
     **{"mod": np.remainder, "pow": np.power, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **{"lshift": np.left_shift, "rshift": np.right_shift},
 }
-_OTHERS = {
+_OTHERS: dict[str, np.ufunc] = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
     **{"ge": np.greater_equal, "neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute},
 }
