@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ import scipy.interpolate
 import scipy.sparse
 import scipy.special
 from finite_differences import check_derivatives
+from plans import temporaries
 
 import plait
+from plait import compiler
 from plait.runtime import settings
 
 X = np.linspace(0.1, 1.2, 12)
@@ -335,5 +338,8 @@ def test_a_backward_pass_in_the_same_call_stores_nothing():
         result, pullback = plait.vjp(lambda x: np.tanh(np.exp(x) * x), x)
         return pullback(result)
 
-    [kernel] = plait.explain(strict(both), X).kernels
-    assert kernel.code.count("plait_allocate") == 0
+    with mock.patch.object(compiler, "compile_graph", wraps=compiler.compile_graph) as spy:
+        strict(both)(X)
+    [call] = spy.call_args_list
+    plan = compiler.compile_graph(*call.args).plan
+    assert len(plan.kernels) == len(plan.graph.outputs) == 1 and not temporaries(plan)

@@ -92,14 +92,20 @@ def _along_axes(graph: Graph, node: Node, tangents: list[Node]) -> _Groups:
     return _Groups(_reals(graph, x), _reals(graph, *tangents), node, combine, spread)
 
 
+def _scatter(graph: Graph, combiner: str, values: Node, indices: Sequence[Node], shape: sizes.Shape) -> Node:
+    nothing = ops.full(graph, shape, identity(combiner, values.dtype))
+    return graph.add("scatter", nothing, values, *indices, combiner=combiner)
+
+
 def _scattered(graph: Graph, node: Node, tangents: list[Node]) -> _Groups:
     base, values, *indices = node.inputs
+
+    def combine(combiner: str, own: Node, added: Node) -> Node:
+        return graph.add(combiner, own, _scatter(graph, combiner, added, indices, node.shape))
+
+    members = _reals(graph, base, values)
     return _Groups(
-        _reals(graph, base, values),
-        _reals(graph, *tangents),
-        node,
-        lambda combiner, *parts: graph.add("scatter", *parts, *indices, combiner=combiner),
-        lambda: [node, graph.add("gather", node, *indices)],
+        members, _reals(graph, *tangents), node, combine, lambda: [node, graph.add("gather", node, *indices)]
     )
 
 
@@ -110,8 +116,7 @@ def _in_segments(graph: Graph, node: Node, tangents: list[Node]) -> _Groups:
     result = swapped(graph, node, axis)
 
     def combine(combiner: str, part: Node) -> Node:
-        nothing = ops.full(graph, result.shape, identity(combiner, part.dtype))
-        return graph.add("scatter", nothing, part, owner, combiner=combiner)
+        return _scatter(graph, combiner, part, [owner], result.shape)
 
     return _Groups(
         _reals(graph, members), _reals(graph, moved), result, combine, lambda: [graph.add("gather", result, owner)]

@@ -145,6 +145,8 @@ def broadcast_to(array: Any, shape: Any) -> LazyArray:
 @implements(np.flip)
 def flip(m: LazyArray, axis: Any = None) -> LazyArray:
     flipped = as_axes(axis, m.ndim)
+    if m.is_scalar:
+        return LazyArray.result(m.node)
     return m[tuple(slice(None, None, -1 if at in flipped else None) for at in range(m.ndim))]
 
 
