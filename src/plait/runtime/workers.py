@@ -10,9 +10,7 @@ from plait.runtime.settings import MOST_THREADS, settings
 
 # The state is an array of int64. Words that different threads write lie on different pairs of cache lines.
 LINE = 16
-WANTED, BLAS_RUN, BLAS_THREADS = range(3)  # Threads asked for; the addresses that `runtime.blas` finds.
-STARTED, BUSY = 3, 4  # Threads that exist, with the caller; whether a job is running.
-BORROW_UNTIL, BORROWING = 5, 6  # Until when BLAS's threads are awake; whether they have the job.
+WANTED, STARTED, BUSY = range(3)  # Threads asked for; threads that exist, with the caller; whether a job is running.
 JOB, FUNCTION, FRAME, FLOAT_MODES = range(LINE, LINE + 4)  # The last is a `fenv_t`, with the rest of the line.
 UNFINISHED = 2 * LINE
 SEATS = 3 * LINE  # From here on, each thread has a line for its share of the chunks and one for sleeping.
@@ -23,21 +21,21 @@ _BYTES = 8 * (SEATS + SEAT * MOST_THREADS)
 # Never freed: workers outlive the interpreter.
 _calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
 STATE_ADDRESS: int = (_calloc(_BYTES + 8 * LINE, 1) + 8 * LINE - 1) & -(8 * LINE)
-STATE = (ctypes.c_int64 * SEATS).from_address(STATE_ADDRESS)
+_wanted = ctypes.c_int64.from_address(STATE_ADDRESS + 8 * WANTED)
 
 
 def num_threads() -> int:
     """How many threads a large kernel runs on, the calling one included."""
-    if not STATE[WANTED]:
+    if not _wanted.value:
         set_num_threads(settings().num_threads)
-    return int(STATE[WANTED])
+    return _wanted.value
 
 
 def set_num_threads(count: int) -> None:
     """Sets how many threads later kernels run on, the calling one included. Results do not depend on it."""
     if not 1 <= operator.index(count) <= MOST_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MOST_THREADS}, not {count}")
-    STATE[WANTED] = operator.index(count)
+    _wanted.value = operator.index(count)
 
 
 def _forget_workers() -> None:

@@ -6,30 +6,24 @@ which function to run: the job cannot end before that chunk does, so a thread th
 nobody waits for it.
 
 Workers come from CPython's portable thread API and have no interpreter state, so that starting one cannot raise
-and the end of the interpreter does not concern them. Just after a call of BLAS, its threads take their seats instead.
+and the end of the interpreter does not concern them.
 """
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 from plait.codegen.builder import Builder, Module
 from plait.codegen.values import INT32, Operand, Pointer, Value, smaller, where
-from plait.ir.primitives import BOOL, INT64
+from plait.ir.primitives import INT64
 from plait.runtime.loader import host_features
 from plait.runtime.workers import (
     ASLEEP,
-    BLAS_RUN,
-    BLAS_THREADS,
-    BORROW_UNTIL,
-    BORROWING,
     BUSY,
     FLOAT_MODES,
     FRAME,
     FUNCTION,
     JOB,
-    LINE,
     LOCK,
     SEAT,
     SEATS,
@@ -53,8 +47,6 @@ def define_workers(module: Module, attributes: str) -> None:
         _take_part(b, seat, team)
     with module.function("plait_work", [INT64], attributes=attributes) as (b, (seat,)):
         _work(b, seat)
-    with module.function("plait_stand_in", [INT64], attributes=attributes) as (b, (place,)):
-        _stand_in(b, place)
     with module.function("plait_run", [INT64] * 3, attributes=attributes) as (b, (function, frame, chunks)):
         _run(b, function, frame, chunks)
 
@@ -90,14 +82,10 @@ def _wake(b: Builder, seat: Value) -> None:
         b.call("PyThread_release_lock", _seat(b, seat, LOCK)[0], returns=None)
 
 
-def _wake_and_take_part(b: Builder, seat: Value, team: Value) -> None:
+def _take_part(b: Builder, seat: Value, team: Value) -> None:
     # Waking takes a system call, so it spreads as a tree.
     with b.loop(2 * seat + 1, smaller(2 * seat + 3, team)) as child:
         b.call("plait_wake", child, returns=None)
-    b.call("plait_take_part", seat, team, returns=None)
-
-
-def _take_part(b: Builder, seat: Value, team: Value) -> None:
     finished = b.variable(0)
     with b.loop(seat, seat + team) as turn, b.forever() as claiming:
         share, own = _seat(b, where(turn < team, turn, turn - team), SHARE), turn == seat
@@ -125,25 +113,7 @@ def _work(b: Builder, seat: Value) -> None:
     with b.forever():
         _wait(b, seat, is_needed)
         last.value = job.value
-        _wake_and_take_part(b, seat, job.value & _TEAM_MASK)
-
-
-def _stand_in(b: Builder, place: Value) -> None:
-    """What a thread of BLAS's runs. `place` is the team's size above the seat's number."""
-    own_modes = b.stack(INT64, LINE)
-    b.call("fegetenv", own_modes, returns=INT32)
-    b.call("plait_take_part", place & _TEAM_MASK, place // (_TEAM_MASK + 1), returns=None)
-    b.call("fesetenv", own_modes, returns=INT32)
-
-
-def _blas_has_threads_awake(b: Builder, wanted: Value) -> Value:
-    state, awake = _state(b), b.variable(b.constant(False, BOOL))
-    with b.when(state[BORROW_UNTIL] != 0):
-        now = b.stack(INT64, 2)
-        b.call("clock_gettime", b.constant(time.CLOCK_MONOTONIC, INT32), now, returns=INT32)
-        lent = state[BLAS_THREADS].pointer(INT32)[0].to(INT64)
-        awake.value = (now[0] * 10**9 + now[1] < state[BORROW_UNTIL]) & (lent >= wanted)
-    return awake.value
+        b.call("plait_take_part", seat, job.value & _TEAM_MASK, returns=None)
 
 
 def _start_threads(b: Builder, wanted: Value) -> None:
@@ -165,11 +135,9 @@ def _run(b: Builder, function: Value, frame: Value, chunks: Value) -> None:
     wanted = smaller(state[WANTED], chunks)
     _start_threads(b, wanted)
     team = smaller(wanted, state[STARTED])
-    # The GIL guards BUSY and BORROWING.
+    # The GIL guards BUSY.
     shared = (team > 1) & (state[BUSY] == 0) & (chunks <= _MOST_CHUNKS)
     state[BUSY] |= shared.to(INT64)
-    borrowed = shared & _blas_has_threads_awake(b, team)
-    state[BORROWING] |= borrowed.to(INT64)
     thread = b.call("PyEval_SaveThread")
     with b.when(shared):
         state[FUNCTION], state[FRAME], state[UNFINISHED] = function, frame, chunks
@@ -177,15 +145,10 @@ def _run(b: Builder, function: Value, frame: Value, chunks: Value) -> None:
         with b.loop(0, team) as seat:
             start, end = chunks * seat // team, chunks * (seat + 1) // team
             _seat(b, seat, SHARE).atomic_store(end << 32 | start, "release")
-        with b.when(borrowed):
-            first, step = team * (_TEAM_MASK + 1), b.constant(1, INT32)
-            b.call(state[BLAS_RUN], team.to(INT32), b.symbol("plait_stand_in"), first, step, returns=INT32)
-        with b.otherwise():
-            _state(b, JOB).atomic_store((state[JOB] | _TEAM_MASK) + 1 + team)
-            _wake_and_take_part(b, b.constant(0), team)
+        _state(b, JOB).atomic_store((state[JOB] | _TEAM_MASK) + 1 + team)
+        b.call("plait_take_part", 0, team, returns=None)
         _wait(b, 0, lambda: _state(b, UNFINISHED).atomic_load() == 0)
     with b.otherwise(), b.loop(0, chunks) as chunk:
         b.call(function, frame, chunk, returns=None)
     b.call("PyEval_RestoreThread", thread, returns=None)
-    with b.when(shared):
-        state[BUSY] = state[BORROWING] = 0
+    state[BUSY] &= (~shared).to(INT64)
