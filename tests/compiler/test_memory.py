@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from differential import agrees
 from plans import plan_of, temporaries
 
-from plait.compiler.memory import peak_bytes
+import plait
+from benchmarks.memory import traced_peak
+from plait.compiler.lifetimes import planned_peak
 from plait.ir.interpreter import bind
 from plait.ir.plan import Allocate, can_fail
 
@@ -33,13 +36,13 @@ def test_arguments_can_be_swapped_in_place():
     assert temporaries(plan_of(swap, X, -X)) == []
 
 
-def test_stencil_steps_hold_two_grids_at_most():
+def test_stencil_steps_take_turns_with_the_argument():
     def smooth(u):
         for _ in range(6):
             u[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1]
 
     plan = plan_of(smooth, GRID)
-    assert peak_bytes(plan, bind(plan.graph, (GRID,))) == 2 * GRID.nbytes
+    assert planned_peak(plan, bind(plan.graph, (GRID,))) == GRID.nbytes
 
 
 def test_every_check_comes_before_the_first_write_to_an_argument():
@@ -73,3 +76,28 @@ def test_a_result_that_began_in_an_algorithm_owns_its_data():
         return ordered
 
     assert agrees(sorted_columns, GRID.T)(GRID.T).flags.owndata
+
+
+def test_a_chain_takes_turns_with_two_buffers_whatever_their_dtypes():
+    def chain(x):
+        for dtype in (np.int64, np.float64) * 3:
+            x = np.cumsum((x[::-1] % 5).astype(dtype))
+        return x.max()
+
+    assert len(temporaries(plan_of(chain, X))) == 2
+
+
+def test_a_result_replaces_the_temporary_that_it_is_made_from():
+    def normalized(x):
+        e = np.exp(x / 500)
+        return e / e.sum()
+
+    plan = plan_of(normalized, X, exact=False)
+    assert len(plan.kernels) == 2 and temporaries(plan) == []
+
+
+@pytest.mark.parametrize("function", [lambda k: np.unique(k, return_inverse=True)[1], lambda k: np.isin(k, k[::3])])
+def test_explain_counts_the_scratch_of_algorithms(function):
+    keys, jitted = np.random.default_rng(0).integers(0, 2**62, 100_000), plait.jit(function, strict=True)
+    jitted(keys)
+    assert plait.explain(jitted, keys).peak_bytes == pytest.approx(traced_peak(jitted, [keys]), rel=0.05)

@@ -30,7 +30,7 @@ def assert_same_run(case, run, lengths, seed):
     assert bool(outputs) == bool(expected)
     for got, want in zip(outputs or (), expected or (), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
-        assert got.flags.owndata and np.isfortran(got) == np.isfortran(want)
+        assert got.flags.owndata and got.flags.fnc == want.flags.fnc
     for got, want in zip(arguments, expected_arguments, strict=True):
         np.testing.assert_array_equal(got.base, want.base)
 

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from plait.codegen.cpu.program import Program
+from plait.codegen.cpu.support import metered
 from plait.compiler.complex import split_complex
 from plait.compiler.fuse import fuse
 from plait.compiler.isolate import isolate
-from plait.compiler.memory import peak_bytes, plan_memory
+from plait.compiler.lifetimes import planned_peak
+from plait.compiler.memory import plan_memory
 from plait.compiler.parallelize import parallelize
 from plait.compiler.payloads import carry_payloads
 from plait.compiler.schedule import schedule
@@ -25,6 +27,7 @@ from plait.ir.interpreter import bind
 from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
 from plait.runtime.settings import settings
+from plait.runtime.workers import num_threads
 
 GRAPH_PASSES = (split_complex, simplify, limit_zeros, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
@@ -33,6 +36,11 @@ _RECENT_GRAPHS = 256
 class Target(NamedTuple):
     cuda: bool = False
     deterministic: bool = False  # whether a float scatter on a GPU must give the same bits on every run
+    colors: int | None = None  # the most steps of a plan that run at once, if not as the settings say
+
+    @property
+    def allowed_colors(self) -> int:
+        return self.colors or min(settings().memory_colors, settings().gpu_streams if self.cuda else num_threads())
 
     @property
     def graph_passes(self) -> list[Callable[[Graph], Graph]]:
@@ -54,7 +62,8 @@ def plan_graph(graph: Graph, target: Target = CPU) -> Plan:
     for graph_pass in target.graph_passes:
         graph = graph_pass(graph)
     groups, refusals = fuse(graph, split_axes=not target.cuda)
-    return plan_memory(graph, schedule(graph, groups), refusals)
+    colors = target.allowed_colors
+    return plan_memory(graph, schedule(graph, groups, colors), refusals, colors)
 
 
 class Executable:
@@ -81,9 +90,13 @@ class Executable:
         nodes = [step.node for step in self.plan.steps if isinstance(step, Call) and step.node.op == "call"]
         return tuple(node["function"].__name__ for node in nodes)
 
-    def peak_bytes(self, *arguments: Any) -> int:
-        """The most memory that a launch holds at once, beyond its arguments and results."""
-        return peak_bytes(self.plan, bind(self.plan.graph, arguments))
+    def measure(self, *arguments: Any) -> tuple[Any, int]:
+        """What `launch` gives on the CPU, and the most memory that it held beyond its arguments and results."""
+        return metered(self.launch, *arguments)
+
+    def planned_peak(self, *arguments: Any) -> int:
+        """An estimate of that memory which runs nothing, and so knows nothing of the algorithms' scratch."""
+        return planned_peak(self.plan, bind(self.plan.graph, arguments))
 
 
 @dataclass(unsafe_hash=True)
@@ -102,4 +115,4 @@ def _compile(request: _Request) -> Executable:
 
 def compile_graph(graph: Graph, target: Target = CPU) -> Executable:
     """`graph` is not kept or changed."""
-    return _compile(_Request(graph.structure(), target, graph))
+    return _compile(_Request(graph.structure(), target._replace(colors=target.allowed_colors), graph))

@@ -1,36 +1,23 @@
-"""Gives every stored value a buffer, updates in place where that is safe, and frees each buffer after its last use.
+"""Gives every stored value a buffer, and writes over a value that is no longer needed where that is safe.
 
 This pass alone answers for safety. Where it cannot prove that a buffer may be overwritten, it copies.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from collections.abc import Hashable
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from plait.compiler.colors import color_steps
 from plait.compiler.fuse import Group
+from plait.compiler.lifetimes import with_lifetimes
 from plait.compiler.lower import copy_effect
 from plait.compiler.nest import nest
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.plan import (
-    Allocate,
-    Buffer,
-    Call,
-    Launch,
-    Plan,
-    Release,
-    Step,
-    Stride,
-    base_of,
-    can_fail,
-    reads,
-    row_major,
-    writes,
-)
-from plait.ir.sizes import Atom, Size
+from plait.ir.kernel import Kernel, Loop, Store, walk
+from plait.ir.plan import Buffer, Call, Launch, Plan, Step, Stride, base_of, can_fail, reads, row_major, writes
+from plait.ir.sizes import Size
 
 _CACHE_LINE_PAIR = 128
 
@@ -45,36 +32,15 @@ class _Chain:
     home: Node | None = None  # the argument whose memory it uses
 
 
-def plan_memory(graph: Graph, steps: list[Step], refusals: dict[Node, str]) -> Plan:
-    planner = _Planner(graph, steps)
+def plan_memory(graph: Graph, steps: list[Step], refusals: dict[Node, str], colors: int) -> Plan:
+    planner = _Planner(graph, steps, overlapping=colors > 1)
     steps = planner.steps_with_copies()
     buffers = planner.buffers()
-    return _allocating_first(Plan(graph, _with_lifetimes(graph, steps, buffers), buffers, refusals))
-
-
-def peak_bytes(plan: Plan, known: dict[Atom, Size]) -> int:
-    """The most memory in temporary arrays at once. A length that depends on the data counts as that of its source."""
-    for symbol, node in plan.graph.definitions.items():
-        source = node.inputs[0].inputs[0] if node.inputs[0].op == "reduce" else node.inputs[0]
-        known = known | {symbol: sizes.substitute(sizes.product(source.shape), known)}
-    results = {plan.buffers[output.node] for output in plan.graph.outputs}
-    held: set[Buffer] = set()
-    peak = 0
-    for step in plan.steps:
-        held.update(plan.buffers[node] for node in writes(step) if isinstance(step, Call))
-        if isinstance(step, Allocate):
-            held.add(step.buffer)
-        elif isinstance(step, Release):
-            held.remove(step.buffer)
-        arrays = (buffer for buffer in held if buffer.is_array and buffer not in results)
-        total = sizes.substitute(sum(sizes.product(buffer.shape) * buffer.dtype.itemsize for buffer in arrays), known)
-        assert isinstance(total, int)
-        peak = max(peak, total)
-    return peak
+    return Plan(graph, with_lifetimes(graph, color_steps(graph, steps, buffers, colors), buffers), buffers, refusals)
 
 
 class _Planner:
-    def __init__(self, graph: Graph, steps: list[Step]) -> None:
+    def __init__(self, graph: Graph, steps: list[Step], *, overlapping: bool) -> None:
         self.graph, self.steps = graph, steps
         self.kept = {*(output.node for output in graph.outputs), *graph.writes.values()}
         self.called_with = {node for step in steps if isinstance(step, Call) for node in (*reads(step), *writes(step))}
@@ -89,6 +55,10 @@ class _Planner:
         for parameter, value in graph.writes.items():
             if self._may_live_in(self.chains[value], parameter):
                 self.chains[value].home = parameter
+        # Writing over a value means waiting for all its readers, which steps that overlap should not have to.
+        for parameter in () if overlapping else graph.writes:
+            self._lend(parameter)
+        self._follow_inputs(only_reader=overlapping)
 
     @staticmethod
     def _sources(step: Step) -> list[Node]:
@@ -131,6 +101,44 @@ class _Planner:
             return False
         return self._may_overwrite(parameter, first, chain.born)
 
+    def _is_scratch(self, chain: _Chain) -> bool:
+        """Whether only kernels see it, and it has no place yet."""
+        seen = any(node in self.called_with or node in self.kept or node.op == "deal" for node in chain.nodes)
+        return not (seen or chain.home) and sizes.product(chain.nodes[0].shape) != 1
+
+    def _lend(self, parameter: Node) -> None:
+        """Between its last read and its new value, an argument holds temporaries, as every other step of a stencil."""
+        final = self.chains[self.graph.writes[parameter]]
+        if parameter["layout"] != "contiguous" or not final.home:
+            return
+        free_from, free_until = max(self.last_read.get(parameter, -1), self.last_failure), final.born
+        for chain in reversed(dict.fromkeys(self.chains.values())):
+            first, last = chain.nodes[0], chain.nodes[-1]
+            if not free_from < chain.born < final.born or chain.home or sizes.product(first.shape) == 1:
+                continue
+            if first.types != parameter.types:  # it would have to be allocated sooner, before the argument is written
+                return
+            if self._is_scratch(chain) and self.last_read.get(last, free_until) < free_until:
+                chain.home, free_until = parameter, chain.born
+
+    def _follow_inputs(self, *, only_reader: bool) -> None:
+        """A kernel's result replaces an input that it is the last to read, element by element."""
+        writers = Counter(node for step in self.steps for node in writes(step))
+        readers = Counter(node for step in self.steps for node in set(self._sources(step)))
+        for time, step in enumerate(self.steps):
+            for new in _innermost_stores(step.kernel) if isinstance(step, Launch) else ():
+                chain = self.chains[new]
+                if chain.home or base_of(new) or writers[new] > 1 or new.op == "deal":
+                    continue
+                for old in dict.fromkeys(reads(step)):
+                    if old not in self.chains or old.types != new.types or (only_reader and readers[old] > 1):
+                        continue
+                    earlier = self.chains[old]
+                    if earlier.nodes[-1] is old and self._is_scratch(earlier) and self._may_overwrite(old, new, time):
+                        earlier.nodes += chain.nodes
+                        self.chains |= dict.fromkeys(chain.nodes, earlier)
+                        break
+
     def steps_with_copies(self) -> list[Step]:
         before: defaultdict[int, list[Step]] = defaultdict(list)
         for chain in dict.fromkeys(self.chains.values()):
@@ -159,6 +167,13 @@ class _Planner:
         return buffers
 
 
+def _innermost_stores(kernel: Kernel) -> list[Node]:
+    """The body of any other loop may run on several threads, of which one could store before another loads."""
+    bodies = (loop.body for loop in walk(kernel.body) if isinstance(loop, Loop))
+    innermost = (body for body in bodies if not any(isinstance(statement, Loop) for statement in body))
+    return list(dict.fromkeys(each.element.node for body in innermost for each in body if isinstance(each, Store)))
+
+
 def _copy(source: Node, target: Node) -> Launch:
     return Launch(nest(Group(target, [copy_effect(source, target)])))
 
@@ -170,38 +185,3 @@ def _argument_buffer(parameter: Node) -> Buffer:
         strides[-1] = layout * (1 + paired)
     steps = row_major(shape) if layout == "contiguous" else (*strides, *[1] * paired)
     return Buffer(shape, parameter.dtype, steps, layout != "python", paired=paired)
-
-
-def _with_lifetimes(graph: Graph, steps: list[Step], buffers: dict[Node, Buffer]) -> list[Step]:
-    used = [dict.fromkeys(buffers[node] for node in (*reads(step), *writes(step))) for step in steps]
-    last_use = {buffer: time for time, group in enumerate(used) for buffer in group}
-    present = {buffers[parameter] for parameter in graph.parameters}
-    outputs = [buffers[output.node] for output in graph.outputs]
-    lasting = {*present, *outputs}
-    result: list[Step] = []
-    for time, step in enumerate(steps):
-        present.update(buffers[node] for node in writes(step) if isinstance(step, Call))
-        result += [*(Allocate(buffer) for buffer in used[time] if buffer not in present), step]
-        present.update(used[time])
-        result += [Release(buffer) for buffer in used[time] if last_use[buffer] == time and buffer not in lasting]
-    return [*result, *(Allocate(buffer) for buffer in outputs if buffer not in present)]
-
-
-def _allocating_first(plan: Plan) -> Plan:
-    """Memory must not run out once an argument is written. So later buffers are made sooner, and used in turn."""
-    start = next((time for time, step in enumerate(plan.steps) if plan.writes_argument(step)), len(plan.steps))
-    replacements: dict[Buffer, Buffer] = {}
-    idle: defaultdict[Hashable, list[Buffer]] = defaultdict(list)
-    later: list[Step] = []
-    for step in plan.steps[start:]:
-        if isinstance(step, Allocate):
-            spare = idle[step.buffer.kind]
-            replacements[step.buffer] = spare.pop() if spare else step.buffer
-        elif isinstance(step, Release) and step.buffer in replacements:
-            idle[step.buffer.kind].append(replacements[step.buffer])
-        else:
-            later.append(step)
-    made, unused = dict.fromkeys(replacements.values()), itertools.chain(*idle.values())
-    steps = [*plan.steps[:start], *map(Allocate, made), *later, *map(Release, unused)]
-    buffers = {node: replacements.get(buffer, buffer) for node, buffer in plan.buffers.items()}
-    return Plan(plan.graph, steps, buffers, plan.refusals)

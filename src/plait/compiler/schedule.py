@@ -1,10 +1,12 @@
 """Orders the steps: first whatever can fail, so that nothing has been written by then, and readers before writers."""
 
+import dataclasses
 import heapq
 from collections import Counter
 from collections.abc import Iterator
 
 from plait.compiler.fuse import Group
+from plait.compiler.lower import Fold
 from plait.compiler.nest import nest
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
@@ -12,20 +14,38 @@ from plait.ir.plan import Call, Launch, Limit, Measure, Require, Step, base_of, 
 from plait.ir.primitives import GIVE_SEVERAL_RESULTS, RUN_AS_CALLS
 
 
-def schedule(graph: Graph, groups: list[Group]) -> list[Step]:
+def schedule(graph: Graph, groups: list[Group], colors: int) -> list[Step]:
     steps = {group: _step(group) for group in groups}
     results = _results(graph, [step for step in steps.values() if step])
     for group in groups:
         if group.node.op in RUN_AS_CALLS:
             parts = [results.get((group.node, position)) for position in range(len(group.node.types))]
             steps[group] = Call(group.node, tuple(parts) if group.node.op in GIVE_SEVERAL_RESULTS else (group.node,))
-    ordered = [step for group in _order(graph, steps) if (step := steps[group])]
+    ordered: list[Step] = []
+    for group in _order(graph, steps):
+        ordered += map(_launch, _apart(group)) if colors > 1 and _is_divisible(group) else filter(None, [steps[group]])
     return list(_with_conditions(graph, ordered))
+
+
+def _is_divisible(group: Group) -> bool:
+    """Serial scans and scatters that share a loop do not need each other. A float sum might change its lanes."""
+    nodes = {effect.statements[-1].element.node for effect in group.effects}
+    folds = (element.node for element, definition in group.definitions.items() if isinstance(definition, Fold))
+    serial = group.chunks == 1 and all(node.op in ("scan", "scatter") for node in nodes)
+    return serial and len(nodes) > 1 and all(node.dtype.kind != "f" for node in folds)
+
+
+def _apart(group: Group) -> Iterator[Group]:
+    return (dataclasses.replace(group, effects=[effect]) for effect in group.effects)
+
+
+def _launch(group: Group) -> Launch:
+    return Launch(nest(group))
 
 
 def _step(group: Group) -> Step | None:
     if group.effects:
-        return Launch(nest(group))
+        return _launch(group)
     if group.node.op in RUN_AS_CALLS:
         return Call(group.node, ())
     return Measure(group.node) if group.node.op == "measure" else None

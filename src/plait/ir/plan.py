@@ -30,6 +30,10 @@ class Buffer:
         return tuple(vars(self).values())
 
     @property
+    def nbytes(self) -> Size:
+        return product(self.shape) * self.dtype.itemsize
+
+    @property
     def shown(self) -> tuple[int, DType]:
         """The rank and dtype of its Python object."""
         return len(self.shape) - self.paired, complex_dtype(self.dtype) if self.paired else self.dtype
@@ -122,10 +126,17 @@ def can_fail(step: Step) -> bool:
 
 @dataclass
 class Plan:
+    """The first and the last stretch have color 0. All others follow the first, and the last follows them all."""
+
     graph: Graph
-    steps: list[Step]
-    buffers: dict[Node, Buffer]
+    stretches: list[Stretch]
+    buffers: dict[Node, Buffer]  # the values that share one are in the order in which they succeed each other
     refusals: dict[Node, str]  # why fusion left each temporary in memory
+
+    @functools.cached_property
+    def steps(self) -> list[Step]:
+        """An order in which one thread or stream may run them all."""
+        return [step for stretch in self.stretches for step in stretch.steps]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -135,13 +146,17 @@ class Plan:
     def _arguments(self) -> set[Buffer]:
         return {self.buffers[parameter] for parameter in self.graph.parameters}
 
+    @functools.cached_property
+    def _first_tenants(self) -> dict[Buffer, Node]:
+        return {buffer: node for node, buffer in reversed(self.buffers.items())}
+
     def writes_argument(self, step: Step) -> bool:
         """From the first such step on, a call must run to its end: it cannot be tried again."""
         return any(self.buffers[node] in self._arguments for node in writes(step))
 
     def starts_empty(self, node: Node) -> bool:
         """Whether the buffer of `node` holds nothing of value before `node` is written."""
-        return base_of(node) is None and self.buffers[node] not in self._arguments
+        return base_of(node) is None and self._first_tenants[self.buffers[node]] is node
 
     def offset(self, element: Element) -> Size:
         """Where an element is in its buffer, or in its literal."""
@@ -151,12 +166,15 @@ class Plan:
 
     def __str__(self) -> str:
         lines = [str(self.graph), *(f"{node} is stored: {reason}" for node, reason in self.refusals.items())]
-        for step in self.steps:
-            if isinstance(step, Launch):
-                lines += ["kernel", textwrap.indent(str(step.kernel), "    ")]
-            elif isinstance(step, Allocate | Release):
-                nodes = [node for node, buffer in self.buffers.items() if buffer is step.buffer]
-                lines.append(f"{type(step).__name__.lower()} {nodes}")
-            else:
-                lines.append(f"{type(step).__name__.lower()} {step[0]}")
+        for number, (color, steps, after) in enumerate(self.stretches):
+            lines += [f"stretch {number} in color {color}, after {list(after)}"] * (len(self.stretches) > 1)
+            lines += map(self._spelled, steps)
         return "\n".join(lines)
+
+    def _spelled(self, step: Step) -> str:
+        if isinstance(step, Launch):
+            return "kernel\n" + textwrap.indent(str(step.kernel), "    ")
+        if isinstance(step, Allocate | Reuse | Release):
+            tenants = ([node for node, buffer in self.buffers.items() if buffer is each] for each in step)
+            return f"{type(step).__name__.lower()} {' from '.join(map(str, tenants))}"
+        return f"{type(step).__name__.lower()} {step[0]}"

@@ -412,7 +412,7 @@ class Trace:
             self.compile_error = error
             return f"it could not be compiled: {error!r}"
         try:
-            results = runnable.launch(*arguments)
+            results, peak = runnable.measure(*arguments) if self.explaining else (runnable.launch(*arguments), 0)
         except MemoryError:
             if self.graph.writes or self.target.cuda:  # some writes may have been made, and must not be made again
                 raise
@@ -420,7 +420,8 @@ class Trace:
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
         self.ledger.launch(self.graph)
-        self.launches.append(Launch(executable, executable.peak_bytes(*arguments) if self.explaining else 0))
+        peak = executable.planned_peak(*arguments) if self.explaining and self.target.cuda else peak
+        self.launches.append(Launch(executable, peak))
         template = f"{{}}({slots(len(inputs))})"
         role = "write" if self.graph.writes else "launch"
         known = self.program.let(results, template, executable.launch, *inputs, role=role, shared=False)

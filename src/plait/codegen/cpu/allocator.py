@@ -17,10 +17,12 @@ from plait.ir.primitives import INT64
 POOLED_FROM_BYTES = 2**16
 HANDLER_FUNCTIONS = ("plait_malloc", "plait_calloc", "plait_realloc", "plait_free")
 STATE_SYMBOL = "plait_pool"
-LIMIT, HANDLER, IDLE_BYTES, IDLE_COUNT, _IDLE = range(5)  # Words of the state. The list has (data, capacity) pairs.
+# Words of the state. The list of idle blocks, which comes last, has (data, capacity) pairs.
+LIMIT, HANDLER, USED_BYTES, PEAK_BYTES, IDLE_BYTES, IDLE_COUNT, _IDLE = range(7)
 
 _MOST_IDLE = 256
-_CAPACITY, _ALLOCATION = -1, -2  # Words just before a block's data.
+_CAPACITY, _ALLOCATION, _SIZE = -1, -2, -3  # Words just before a block's data.
+_HEADER_BYTES = 24
 _HUGE_PAGE = 2**21
 
 
@@ -80,26 +82,35 @@ def _malloc(b: Builder, size: Value) -> None:
         with b.when((offered >= capacity) & (offered <= tightest.value)):
             best.value, tightest.value = position, offered
     with b.when(best.value >= 0):
-        b.leave(b.call("plait_unlist", best.value))
+        b.leave(_in_use(b, b.call("plait_unlist", best.value), size))
 
     huge = capacity >= _HUGE_PAGE
     alignment = where(huge, b.constant(_HUGE_PAGE), 64)
     with b.loop(0, 2):
-        allocation = b.call("malloc", capacity + alignment + 16)
+        allocation = b.call("malloc", capacity + alignment + _HEADER_BYTES)
         with b.when(allocation != 0):
-            data = (allocation + alignment + 15) & -alignment
+            data = (allocation + alignment + (_HEADER_BYTES - 1)) & -alignment
             data.pointer(INT64)[_CAPACITY], data.pointer(INT64)[_ALLOCATION] = capacity, allocation
             if hasattr(mmap, "MADV_HUGEPAGE"):
                 with b.when(huge):
                     b.call("madvise", data, capacity, b.constant(mmap.MADV_HUGEPAGE, INT32), returns=INT32)
-            b.leave(data)
+            b.leave(_in_use(b, data, size))
         b.call("plait_trim", 0, returns=None)
     b.leave(b.constant(0))
+
+
+def _in_use(b: Builder, data: Value, size: Value) -> Value:
+    state = _state(b)
+    data.pointer(INT64)[_SIZE] = size
+    state[USED_BYTES] += size
+    state[PEAK_BYTES] = larger(state[PEAK_BYTES], state[USED_BYTES])
+    return data
 
 
 def _free(b: Builder, data: Value) -> None:
     state = _state(b)
     with b.when(data != 0):
+        state[USED_BYTES] -= data.pointer(INT64)[_SIZE]
         capacity = data.pointer(INT64)[_CAPACITY]
         with b.when(capacity > state[LIMIT]):
             b.call("free", data.pointer(INT64)[_ALLOCATION], returns=None)
@@ -116,7 +127,8 @@ def _realloc(b: Builder, data: Value, size: Value) -> None:
         b.leave(b.call("plait_malloc", 0, size))
     capacity = data.pointer(INT64)[_CAPACITY]
     with b.when((size <= capacity) & (size >= capacity >> 1)):
-        b.leave(data)
+        _state(b)[USED_BYTES] -= data.pointer(INT64)[_SIZE]
+        b.leave(_in_use(b, data, size))
     moved = b.call("plait_malloc", 0, size)
     with b.when(moved != 0):
         b.call("memmove", moved, data, smaller(size, capacity))

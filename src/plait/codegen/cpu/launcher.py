@@ -6,7 +6,6 @@ It gives a tuple of the outputs; None if the arguments do not fit the plan; Fals
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Mapping
 
@@ -15,37 +14,43 @@ from plait.codegen.cpu import objects
 from plait.codegen.cpu.folds import PARTIAL_WORDS
 from plait.codegen.cpu.kernels import Argument, KernelCode, Partials
 from plait.codegen.cpu.objects import ArrayObject, known_object
+from plait.codegen.cpu.overlap import overlap
+from plait.codegen.cpu.scopes import Scope, SharedScope
 from plait.codegen.cpu.support import UNOPTIMIZED
 from plait.codegen.statements import evaluate
 from plait.codegen.values import INT32, UINT64, Pointer, Value, larger, smaller
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import MAX_BLOCKS, Kernel
-from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Step, Stride
+from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Reuse, Step, Stride
 from plait.ir.primitives import BOOL, FLOAT64, INT64, LONGEST_ARRAY
-from plait.ir.sizes import Atom, Size, Symbol
+from plait.ir.sizes import Size, Symbol
 
 NAME = "launch"
-_NO_FIT, _FAILED, _RAISED, _DONE = range(4)
+_DONE, _NO_FIT, _FAILED, _RAISED = range(4)  # Where colors end differently, the largest counts.
 _TOTALS_ON_STACK = 2
+# The bytes in all of a plan's arrays from which a thread pays for its start. A call does more work for each.
+_WORTH_A_THREAD, _WORTH_A_THREAD_WITH_CALLS = 1 << 22, 1 << 17
 
 
 def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelCode]) -> None:
     """The builtin's `self` must be a tuple that starts with one Python function for each call in the plan."""
     with module.function(NAME, [INT64] * 3, INT64, UNOPTIMIZED) as (b, (functions, arguments, count)):
         # Every array that the launcher makes has a slot, and whatever is in one at the end is released.
-        slots = len(dict.fromkeys(plan.buffers.values())) + 1
+        slots = len(set(plan.buffers.values()))
         owned, outcome, result = b.stack(INT64, slots), b.variable(_NO_FIT), b.variable(0)
         heap = b.variable(0)
         with b.loop(0, slots) as slot:
             owned[slot] = 0
         with b.block() as way_out:
             way_out.when(count != len(plan.graph.parameters))
-            launcher = _Launcher(b, plan, kernels, functions, owned, outcome, way_out)
+            launcher = _Launcher(b, plan, kernels, Scope(functions, owned, {}, {}, {}, {}), outcome, way_out)
             launcher.accept(arguments.pointer(INT64))
             launcher.reserve_partials(heap)
-            for step in plan.steps:
+            for step in plan.stretches[0].steps:
                 launcher.run(step)
+            if len(plan.stretches) > 1:
+                launcher.run_colors()
             result.value = launcher.outputs()
         with b.loop(0, slots) as slot, b.when(owned[slot] != 0):
             objects.release(owned[slot])
@@ -63,21 +68,20 @@ class _Launcher:
         b: Builder,
         plan: Plan,
         kernels: Mapping[Kernel, KernelCode],
-        functions: Value,
-        owned: Pointer,
+        scope: Scope,
         outcome: Variable,
         way_out: Exit,
     ) -> None:
-        self.b, self.plan, self.kernels, self.functions = b, plan, kernels, functions
-        self.owned, self.outcome, self.way_out = owned, outcome, way_out
-        self.slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(plan.buffers.values()), 1)}
+        self.b, self.plan, self.kernels, self.outcome, self.way_out = b, plan, kernels, outcome, way_out
+        self.slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys(plan.buffers.values()))}
         self.frame = b.stack(INT64, max((code.frame_words for code in kernels.values()), default=1))
-        self.known: dict[Atom, Value] = {}
-        self.data: dict[Buffer, Pointer] = {}
-        self.objects: dict[Buffer, Value] = {}
-        self.partials: dict[Node, Pointer] = {}
-        self.calls = itertools.count()
+        self.calls = {step: number for number, step in enumerate(s for s in plan.steps if isinstance(s, Call))}
+        self._enter(scope)
         self.started = self.committed = False
+
+    def _enter(self, scope: Scope) -> None:
+        self.scope = scope
+        self.functions, self.owned, self.known, self.data, self.objects, self.partials = scope
 
     def size(self, size: Size) -> Value:
         return evaluate(self.b, size, self.known.__getitem__)
@@ -182,7 +186,7 @@ class _Launcher:
             heap.value = address = self.b.call("malloc", len(totals) * words * INT64.itemsize)
             self._require_memory(address != 0)
             block = address.pointer(INT64)
-        self.partials = {total: block + number * words for number, total in enumerate(totals)}
+        self.partials.update({total: block + number * words for number, total in enumerate(totals)})
 
     def _require_memory(self, enough: Value) -> None:
         with self.b.when(~enough, rare=True):
@@ -203,8 +207,11 @@ class _Launcher:
                 self.require(length.to(UINT64) < LONGEST_ARRAY)
             case Allocate(buffer) if buffer.is_array:
                 self._allocate(buffer)
-            case Allocate(buffer):
+            case Allocate(buffer) if buffer not in self.data:
                 self.data[buffer] = b.stack(buffer.dtype)
+            case Reuse(buffer, donor):
+                self.owned[self.slots[donor]] = 0
+                self._own(buffer, self.objects[donor])
             case Release(buffer) if buffer.is_array:
                 objects.release(self.objects[buffer])
                 self.owned[self.slots[buffer]] = 0
@@ -212,6 +219,31 @@ class _Launcher:
                 self._launch(kernel)
             case Call():
                 self._call(step)
+
+    def run_colors(self) -> None:
+        """Runs all stretches after the first. They are one function, and keep what they know in this one's frame."""
+        b, plan = self.b, self.plan
+        for step in plan.steps:
+            if isinstance(step, Allocate) and not step.buffer.is_array:
+                self.run(step)
+        arrays = [buffer for buffer in self.slots if all(each in self.known for each in sizes.symbols(buffer.nbytes))]
+        enough = _WORTH_A_THREAD_WITH_CALLS if self.calls else _WORTH_A_THREAD
+        threaded = self.size(sum(buffer.nbytes for buffer in arrays)) >= enough
+        shared = SharedScope(b, self.scope, plan)
+        with b.module.function("stretch", [INT64] * 2, INT64, UNOPTIMIZED) as (inner, (address, wanted)):
+            outcome = inner.variable(_DONE)
+            with inner.block() as way_out:
+                launcher = _Launcher(inner, plan, self.kernels, shared.at(address.pointer(INT64)), outcome, way_out)
+                # Another color may have written an argument, so Ctrl-C must not end the call.
+                launcher.started, launcher.committed = True, bool(plan.graph.writes)
+                for number, stretch in enumerate(plan.stretches[1:], 1):
+                    with inner.when(wanted == number):
+                        for step in stretch.steps:
+                            launcher.run(step)
+            inner.leave(outcome.value)
+        self.outcome.value = overlap(b, b.symbol("stretch"), shared.words, plan.stretches, threaded)
+        self.way_out.when(self.outcome.value != _DONE)
+        self._enter(shared.at(shared.words))
 
     def _own(self, buffer: Buffer, array: Value) -> None:
         self.owned[self.slots[buffer]] = self.objects[buffer] = array
@@ -244,19 +276,20 @@ class _Launcher:
 
     def _call(self, call: Call) -> None:
         """The function gives False, or a tuple of arrays. If the call defines a length, it is that of the first."""
-        function = objects.tuple_item(self.functions, next(self.calls))
+        function = objects.tuple_item(self.functions, self.calls[call])
         inputs = [self.objects[self.plan.buffers[given]] for given in call.node.inputs]
-        self.owned[0] = parts = objects.call_object(function, *inputs)
+        parts = objects.call_object(function, *inputs)
         self.started = True
         self.require(parts != 0, otherwise=_RAISED)
-        self.require(objects.has_type(parts, tuple))
+        with self.b.when(~(succeeded := objects.has_type(parts, tuple)), rare=True):
+            objects.release(parts)
+        self.require(succeeded)
         for position, node in enumerate(call.results):
             if node:
                 self._own(self.plan.buffers[node], objects.new_reference(objects.tuple_item(parts, position)))
         if symbol := call.node.defines:
             self.known[symbol] = ArrayObject(objects.tuple_item(parts, 0)).dim(0)
         objects.release(parts)
-        self.owned[0] = 0
 
     def outputs(self) -> Value:
         outputs = [self.objects[self.plan.buffers[node]] for node, _ in self.plan.graph.outputs]

@@ -6,6 +6,7 @@ import contextvars
 import ctypes
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ UNOPTIMIZED = "noinline optnone"
 
 class _Support(NamedTuple):
     pool: Any  # The words of the buffer pool's state.
-    pooling: contextvars.Context  # Where NumPy allocates from that pool.
+    handler: object  # With which NumPy allocates from that pool.
+    pooling: contextvars.Context  # Where it does so.
 
 
 def ensure_support() -> None:
@@ -55,7 +57,7 @@ def _load_support() -> _Support:
         define_symbol(name, library.address(name))
     pooling = contextvars.Context()
     pooling.run(abi.set_memory_handler, handler)
-    return _Support(pool, pooling)
+    return _Support(pool, handler, pooling)
 
 
 def parallel(b: Builder, function: Value, frame: Value | Pointer, chunks: Operand, threaded: Value) -> None:
@@ -83,6 +85,19 @@ def library_context() -> contextvars.Context:
     context = _support().pooling.copy()
     context.run(np.seterr, all="ignore")
     return context
+
+
+def metered(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    """A call's result, and the most bytes that it held in arrays at once, less those that it leaves behind.
+
+    What other threads take from the pool meanwhile counts too.
+    """
+    pool, handler, _ = _support()
+    context = contextvars.copy_context()
+    context.run(abi.set_memory_handler, handler)  # so that small arrays count as well
+    pool[allocator.PEAK_BYTES] = pool[allocator.USED_BYTES]
+    result = context.run(function, *arguments)
+    return result, pool[allocator.PEAK_BYTES] - pool[allocator.USED_BYTES]
 
 
 def idle_bytes() -> int:
