@@ -202,6 +202,7 @@ LOST = {
     "float that equals a literal": lambda x: x.sum() * float(x[0] / x[0]),
     "item": lambda x: (x * (2 * x.max().item() + 1)).sum(),
     "math": lambda x: math.exp(x.sum()),
+    "fsum": lambda x: math.fsum([x[0], x[1]]),
     "list": lambda x: np.array(x.tolist()).sum(),
     "library": lambda x: scipy.special.i0(x).sum(),
     "fallback": lambda x: np.frombuffer(x.tobytes()).sum(),

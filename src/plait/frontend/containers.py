@@ -9,6 +9,7 @@ from typing import Any
 from plait.frontend.calls import handles, invoke, subscripts
 from plait.frontend.iteration import DictView, consumed
 from plait.frontend.plain import COMPARISONS, contents, frozen, snapshot
+from plait.frontend.versions import DICTS
 from plait.tracing.context import current, kind_of, require
 from plait.tracing.heap import ABSENT, is_tuple
 from plait.tracing.scalar import is_number
@@ -29,7 +30,7 @@ def _key(value: Any) -> Any:
 @handles(len)
 def _len(container: Any, /) -> Any:
     container = container.mapping if type(container) is DictView else container
-    if type(container) in (list, dict, set) and not current().heap.is_local(container):
+    if type(container) in (list, set, *DICTS) and not current().heap.is_local(container):
         return current().heap.ask(len, container)
     require(type(container) in (list, dict, set, frozenset, str, bytes, range) or is_tuple(container))
     return len(container)
@@ -46,9 +47,9 @@ def _truth(value: Any = False, /) -> bool:
 def _getitem(container: Any, key: Any, /) -> Any:
     if handler := subscripts.get(type(container)):
         return handler(operator.getitem, container, key)
-    require(type(container) in (list, dict) or is_tuple(container))
+    require(type(container) in (list, *DICTS) or is_tuple(container))
     key = _key(key)
-    if type(key) is slice and type(container) is not dict:
+    if type(key) is slice and type(container) not in DICTS:
         return _adopt((contents(container) if type(container) is list else container)[key])
     if is_tuple(container) or current().heap.is_local(container):
         return container[key]
@@ -84,7 +85,7 @@ def _contains(container: Any, item: Any, /) -> Any:
         container = container.mapping
     if type(container) in (tuple, list):
         return snapshot(item) in snapshot(container)
-    require(type(container) in (dict, set))
+    require(type(container) in (set, *DICTS))
     if current().heap.is_local(container):
         return _key(item) in container
     return current().heap.ask(operator.contains, container, _key(item))
@@ -194,7 +195,7 @@ def _add(members: Any, /, *args: Any) -> None:
 
 @handles("get")
 def _get(mapping: Any, /, *args: Any) -> Any:
-    require(type(mapping) is dict and len(args) in (1, 2))
+    require(type(mapping) in DICTS and len(args) in (1, 2))
     return _getitem(mapping, args[0]) if _contains(mapping, args[0]) else (*args, None)[1]
 
 

@@ -220,7 +220,7 @@ def build_set(*items: Any) -> Any:
 def mapping(value: Any) -> Any:
     """What `**value` may read without a hook."""
     try:
-        require(type(value) is dict)
+        require(type(value) in versions.DICTS)
         return contents(value)
     except Declined:
         pass

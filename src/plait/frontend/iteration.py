@@ -16,6 +16,7 @@ import numpy as np
 from plait.frontend.calls import handles, invoke
 from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
 from plait.frontend.signatures import Description
+from plait.frontend.versions import DICTS
 from plait.numpy.python_folds import OF_AN_ARRAY
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -94,7 +95,7 @@ class DictView(StandIn):
 
     @property
     def kind(self) -> type:
-        return type(getattr({}, self.name)())
+        return type(getattr(type(self.mapping)(), self.name)())
 
     def reveal(self) -> Any:
         return getattr(current().heap.reveal(self.mapping), self.name)()
@@ -128,7 +129,7 @@ def _known_iterator(value: Any) -> Iterator[Any]:
         return _cursor_over(value, iter(value))
     if kind is list:
         return _cursor_over(value, _list_items(value))
-    if kind in (dict, set):
+    if kind in (set, *DICTS):
         return _cursor_over(value, _keys(value))
     if kind is Description:
         return _cursor_over(value, iter(value.names()), like=value.described)
@@ -167,7 +168,7 @@ def consumed(value: Any) -> Iterator[Any]:
 
 
 def _dict_view(name: str, mapping: Any, /, *args: Any) -> DictView:
-    require(type(mapping) is dict and not args)
+    require(type(mapping) in DICTS and not args)
     return DictView(mapping, name)
 
 

@@ -23,6 +23,7 @@ from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
 from plait.frontend.signatures import Description
+from plait.frontend.versions import DICTS, LAZY_IMPORT
 from plait.numpy import lapack
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -39,7 +40,7 @@ _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)  # type: igno
 # Descriptors whose `__get__` only reads.
 _INERT = (types.FunctionType, Jitted, staticmethod, classmethod, types.MemberDescriptorType, _TUPLE_FIELD)
 # Types whose `__getattribute__` is the ordinary one.
-_ORDINARY: Any = (object, tuple, list, dict, set, property, np.ufunc)
+_ORDINARY: Any = (object, tuple, list, *DICTS, set, property, np.ufunc)
 _ORDINARY += (types.SimpleNamespace, types.FunctionType, functools.partial)
 _ORDINARY_CHECKS: Any = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
@@ -130,6 +131,9 @@ def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
 
 def _of_module(module: types.ModuleType, name: str) -> Any:
     trace = current()
+    if type(vars(module).get(name)) is LAZY_IMPORT:
+        trace.warm_up(f"it imports {name}")
+        return getattr(module, name)
     if module.__name__.partition(".")[0] not in ("numpy", "math"):
         if module.__name__ == "plait":
             hasattr(module, name)  # it too imports on first use

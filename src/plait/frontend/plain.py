@@ -11,6 +11,7 @@ import numpy as np
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current, is_a, require
 from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple, items_of, make_tuple
+from plait.tracing.journal import leaves
 from plait.tracing.scalar import NUMBERS, Scalar, compute, is_number
 from plait.tracing.table import Method
 
@@ -77,7 +78,10 @@ def evaluate(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return compute(function, *(x.element() if is_lazy_number(x) else x for x in args))
     require(id(function) not in _IN_PLACE or type(args[0]) not in (list, dict, set))
     require(not (function is operator.getitem and is_a(args[0], type)))
-    result = function(*frozen(args), **frozen_keywords(kwargs))
+    args, kwargs = frozen(args), frozen_keywords(kwargs)
+    result = function(*args, **kwargs)
+    if observer := current().program.observer:
+        observer(result, tuple(leaves((args, *kwargs.values()))))
     # The function saw copies, so a mutable result must be new and hold nothing mutable.
     is_new = type(result) in (list, set) and (type(function) is Method or function in _OPERATORS)
     require(_is_constant(tuple(result) if is_new else result))

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -103,7 +102,9 @@ def _start(*args: Any, **kwargs: Any) -> Any:
     return _apply_once(*args, **kwargs)
 
 
-_runners: weakref.WeakKeyDictionary[Any, dict[Any, Jitted[..., Any]]] = weakref.WeakKeyDictionary()
+@functools.lru_cache(256)
+def _runner_for(code: object, *options: Any) -> Jitted[..., Any]:
+    return Jitted(_start, *options)
 
 
 def _runner(subject: Any) -> Jitted[..., Any]:
@@ -112,11 +113,10 @@ def _runner(subject: Any) -> Jitted[..., Any]:
         subject.runner = subject.runner or Jitted(_start, strict=False)
         return subject.runner  # type: ignore[no-any-return]
     options: tuple[bool, str | None, bool] = False, None, False
-    while inner := getattr(subject, "__func__", None) or getattr(subject, "__wrapped__", None):
+    while inner := subject.func if type(subject) is functools.partial else getattr(subject, "__wrapped__", None):
         options = (subject.strict, subject.device, subject.deterministic) if isinstance(subject, Jitted) else options
         subject = inner
-    runners = _runners.setdefault(getattr(subject, "__code__", type(subject)), {})
-    return runners.get(options) or runners.setdefault(options, Jitted(_start, *options))
+    return _runner_for(getattr(subject, "__code__", type(subject)), *options)
 
 
 @handles(_apply, _apply_once)

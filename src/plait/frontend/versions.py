@@ -1,14 +1,15 @@
-"""The few instruction sequences that are spelled differently from one CPython to the next.
+"""The few types and instruction sequences that are spelled differently from one CPython to the next.
 
 plait requires 3.15. The older spellings let its tests run on GPU images, which ship 3.12.
 """
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import sys
+import types
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import bytecode
@@ -23,6 +24,9 @@ JUMPS_TEST_TRUTH = VERSION < (3, 13)
 NULL_COMES_FIRST = VERSION < (3, 13)
 # From 3.15 a loop keeps an index or a NULL on top of its iterator.
 ITERATOR_DEPTH = 2 if VERSION >= (3, 15) else 1
+
+DICTS: tuple[type, ...] = (dict, getattr(builtins, "frozendict", dict))
+LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
 def subscript() -> Instr:
@@ -52,7 +56,7 @@ def literal(op: Any) -> Any:
     return op.arg if op.name in ("LOAD_CONST", "LOAD_SMALL_INT") else None
 
 
-def change_variables(frame: FrameType, change: Callable[[Any], Any]) -> None:
+def change_variables(frame: types.FrameType, change: Callable[[Any], Any]) -> None:
     variables = frame.f_locals
     variables.update({name: new for name, old in list(variables.items()) if (new := change(old)) is not old})
     if VERSION < (3, 13):  # `variables` is a copy

@@ -165,6 +165,9 @@ class Levels(list[Level[Any]]):
                 if type(value) in (tuple, list):  # of a draw's arguments
                     level.losses.add(value, missing)
 
+    def has_lost(self, real: Any) -> bool:
+        return any(level.losses.of(real) for level in self)
+
     def is_lent(self, real: Any) -> bool:
         return id(real) in self._lent
 
@@ -173,5 +176,4 @@ class Levels(list[Level[Any]]):
         real = value.known.value if type(value) is Scalar and value.has_value else value
         if self.is_lent(real):
             return self._lent[id(real)][1]
-        is_lost = type(value) in NUMBERS and any(level.losses.of(value) for level in self)
-        return Scalar(Known(value)) if is_lost else value
+        return Scalar(Known(value)) if type(value) in NUMBERS and self.has_lost(value) else value

@@ -78,6 +78,7 @@ class Scalar(Pending):
     def freeze(self) -> Any:
         """The value, which a replay then requires."""
         trace, known = current(), self.known
+        require(not (trace.in_rule and trace.levels.has_lost(known.value)), "it needs a number that is differentiated")
         if known.variable is not None and not isinstance(known.value, int | np.integer):
             trace.stop_recording("Python needs the exact value of a float")
         return trace.program.expect(known, "==")
