@@ -8,6 +8,7 @@ import pytest
 
 
 def pytest_addoption(parser):
+    parser.addoption("--every-call", action="store_true", help="differentiate all the calls of the table, not a sample")
     parser.addoption("--device", choices=["emulated", "cuda"], help="move the arguments of every jitted call there")
 
 
