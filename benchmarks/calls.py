@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
+from plait.numpy.releases import SINCE_2_6
+
 SCOPE = {"np": np, "operator": operator, "scipy": scipy, "__name__": "calls"}
 LAYOUTS = ("contiguous", "strided", "fortran")
 
@@ -64,7 +66,7 @@ def lines() -> list[Line]:
     for text in Path(__file__).with_suffix(".txt").read_text().splitlines():
         if text.startswith("## "):
             topic = text[3:]
-        elif text and not text.startswith("#"):
+        elif text and not text.startswith("#") and (SINCE_2_6 or topic != "New in NumPy 2.6"):
             for source in _expanded(text.removeprefix("~")):
                 calls = ast.parse(f"{source},", mode="eval").body.elts
                 name = name_of(subject(calls[0]))

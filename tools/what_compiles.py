@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.calls import MOST_USED, SCOPE, Line, lines, name_of, subject
 
-SERIES = "2.4"  # of NumPy, whose signatures the page is compared with
+SERIES = "2.6"  # of NumPy, whose signatures the page is compared with
 NOT_COMPILED = {"apply_along_axis": "It calls a Python function once for each row."}
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -1,5 +1,7 @@
 """Corners of the composed functions that the table of calls does not reach."""
 
+import warnings
+
 import numpy as np
 import pytest
 from differential import agrees, agrees_on, falls_back
@@ -100,6 +102,8 @@ def test_lengths_that_depend_on_the_data(source):
         "np.delete(x, 9)",
         "np.insert(x, [0, 9], 1)",
         "np.partition(x, 6)",
+        "np.intersect1d((x * 9).astype('i8'), abs(x * 9).astype('u8'))",
+        "np.digitize(x, np.array([0, 2, 1]) + 2**60)",
         "np.choose((x * 9).astype(int), [1, 2])",
         "np.unravel_index((x * 90).astype(int), (2, 2))",
         "np.average(x, weights=x * 0)",
@@ -115,6 +119,15 @@ def test_lengths_that_depend_on_the_data(source):
 )
 def test_the_rest_runs_or_raises_in_numpy(source):
     agrees_on(function(source), [(noise(6),)], strict=False)
+
+
+def test_appending_a_number_warns_where_numpy_does():
+    def warned(f):
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            return [f(np.ones(3, "f4")).dtype for _ in range(2)], [warning.category for warning in seen]
+
+    append = function("np.append(x * 2, 1.5)")
+    assert warned(plait.jit(append)) == warned(append)
 
 
 def test_a_subclass_keeps_its_own_functions():
@@ -154,6 +167,7 @@ def test_no_axes(source, given):
         "np.round(x.astype('f4'), 5), np.round(x * 1e300, 15), np.round(-abs(x) / 9, 0), np.round(x, -22)",
         "np.gradient(x.astype('f4'), np.float64(0.3)), np.gradient(x.astype('f4'), 0.3, edge_order=2)",
         "np.isclose(x.astype('f4'), x, np.float32(1e-8), 0), np.isclose(x.astype('f4'), 0.1, atol=1)",
+        "np.gradient(x, np.array([0, 1, 3, 9, 7, 5]) + 2**60 - 999 * np.arange(6)), np.linspace(x / 0, x / 0, 3)",
         "np.isclose(1, 1.0), np.isclose(x[0], 1)",
         "x.flat[np.asfortranarray([[0, 1], [5, 2]])], x.reshape(2, 3).T.flat[1:4]",
     ],

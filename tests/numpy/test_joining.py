@@ -73,7 +73,7 @@ def test_a_negative_or_huge_count_raises(source):
 
 
 def test_counts_whose_sum_is_too_large_raise():
-    calls = [(np.zeros(4096), np.full(4096, count)) for count in (1, 2**29, 2**31 - 1, 2**49)]
+    calls = [(np.zeros(4096), np.full(4096, count)) for count in (1, 2**29, 2**31 - 1, 2**49, 2**52, 2**62)]
     agrees_on(function("x.repeat(c)", "x, c"), calls)
 
 

@@ -10,6 +10,12 @@ def test_stable_sorts(dtype):
     agrees_on(function(source), vectors(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f4"])
+def test_descending_sorts_keep_ties_in_order_and_nan_last(dtype):
+    source = "np.sort(x, stable=True, descending=True), x.argsort(stable=True, descending=True)"
+    agrees_on(function(source), vectors(dtype))
+
+
 @pytest.mark.parametrize("layout", layouts())
 def test_any_axis(layout):
     source = "r = np.sort(x, 0), np.sort(x), np.sort(x, None), "
@@ -41,6 +47,7 @@ def test_lexsort_of_an_array_of_keys(layout):
         *("np.sort(x, 2)", "np.sort(x.sum())", "x.sort(None)", "np.sort(x, kind='bubble')", "x.sort(order='a')"),
         *(
             "np.sort(x, kind='stable', stable=True)",
+            "np.sort(x, kind='stable', descending=False)",
             "np.lexsort(())",
             "np.lexsort((x[0], x[0, :1]))",
             "np.lexsort((x, x[0]))",

@@ -91,7 +91,7 @@ _ROWS: dict[str, Row] = {
     | _on("f", lambda a, b: division.float_divmod(a, b)[1], 28),
     "fmod": _on("iu", division.integer_fmod, 24) | _on("f", division.fmod, 20),
     "negative": _on("iuf", operator.neg),
-    "positive": _on("iuf", _same, 0),
+    "positive": _on("biuf", _same, 0),
     "conjugate": _on("iuf", _same, 0),
     "absolute": _on("bu", _same, 0) | _on("if", abs),
     "fabs": _on("f", abs),

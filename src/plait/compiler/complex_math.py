@@ -62,7 +62,10 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 def _reciprocal(z: Complex) -> Complex:
     wide, ratio, divisor = _smith(z)
-    return Complex(_where(wide, 1, ratio) / divisor, _where(wide, -ratio, -1) / divisor)
+    with np.errstate(all="ignore"):
+        at_zero = float(np.reciprocal(0j).real)  # NaN before NumPy 2.6
+    re = _where(_is_zero(z), at_zero, _where(wide, 1, ratio) / divisor)
+    return Complex(re, _where(wide, -ratio, -1) / divisor)
 
 
 def power(z: Complex, exponent: int) -> Complex:

@@ -14,6 +14,7 @@ from plait.frontend.functions import call_instrumented
 from plait.numpy import special
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.rounding import all_equal
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -25,8 +26,9 @@ from plait.tracing.table import Attribute
 TRACED_AS_WRITTEN = (
     *(np.allclose, np.atleast_3d, np.fliplr, np.flipud, np.unstack),
     *(np.hsplit, np.vsplit, np.dsplit, np.dstack, np.resize, np.diag_indices),
-    *(np.fix, np.sinc, np.unwrap, np.polyval, np.vander, np.asarray_chkfinite),
+    *(np.sinc, np.polyval, np.vander, np.asarray_chkfinite),
     *(np.bartlett, np.blackman, np.hamming, np.hanning),
+    *([np.top_k] if SINCE_2_6 else []),
 )
 _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 _NUMBERS = (int, float, complex, np.number, np.bool)

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current, is_a, require
@@ -35,6 +36,7 @@ _NUMBER_METHODS = frozenset({"item", "astype", "conjugate", "is_integer", "bit_l
 _OF_PLAIN_DATA = {
     *map(id, (*_OPERATORS, operator.contains, operator.getitem, int, float, str, repr, ascii, format, range, ord, chr)),
     *map(id, (frozenset, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)),
+    id(normalize_axis_index),
 }
 
 

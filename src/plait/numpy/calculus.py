@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -11,7 +12,8 @@ from plait.ir import ops
 from plait.ir.primitives import FLOAT64
 from plait.numpy.blocks import along, calculate, joined, looked_up, on_axis, stretch, unwrapped
 from plait.numpy.conversion import asarray
-from plait.numpy.operands import as_array, as_axes, as_axis, as_int, as_operand, as_sequence, check, graph
+from plait.numpy.operands import as_array, as_axes, as_axis, as_int, as_operand, as_sequence, check, graph, result_dtype
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.selection import where
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -32,6 +34,22 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> LazyArray:
     return joined(parts, 0, (0,), middle.dtype)
 
 
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> LazyArray:
+    x, cycle = as_array(p), as_operand(period)
+    half = calculate(operator.truediv, cycle, 2)
+    least = half if discont is None else as_operand(discont)
+    require(x.dtype.kind == "f" and result_dtype(x, cycle, least) == x.dtype, "it changes the dtype")
+    require(not (as_array(cycle).ndim or as_array(least).ndim), "a setting is an array")
+    at = as_axis(axis, x.ndim)
+    steps = _differences(x, at)
+    reduced = (steps + half) % cycle - half
+    reduced = where((-reduced == half) & (steps > 0), half, reduced)
+    corrections: Any = where(abs(steps) < least, 0, reduced - steps)
+    order = (*(other for other in x.order if other != at), at) if SINCE_2_6 else x.order
+    return joined([along(x, at, slice(1)), along(x, at, slice(1, None)) + np.cumsum(corrections, at)], at, order)
+
+
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     y, accuracy = as_array(f), as_int(edge_order)
@@ -50,11 +68,20 @@ def _derivative(y: LazyArray, axis: int, spacing: Any, accuracy: int) -> LazyArr
         return joined(_evenly_spaced(y, axis, spacing, accuracy), axis, y.order, y.dtype)
     require(spacing.ndim == 1 and spacing.dtype.kind in "iuf", "the coordinates are not a vector of numbers")
     graph().equate(spacing.size, y.shape[axis])
-    steps = _differences(spacing if spacing.dtype.kind == "f" else asarray(spacing, FLOAT64), 0)
+    steps = _steps(spacing)
     even = _evenly_spaced(y, axis, steps[0], accuracy)
     uneven = _unevenly_spaced(y, axis, on_axis(steps, axis, y.ndim), accuracy)
     is_even = np.all(steps == steps[0])
     return joined([where(is_even, *pair) for pair in zip(even, uneven, strict=True)], axis, y.order, y.dtype)
+
+
+def _steps(coordinates: Any) -> Any:
+    if coordinates.dtype.kind == "f":
+        return _differences(coordinates, 0)
+    if not SINCE_2_6:
+        return _differences(asarray(coordinates, FLOAT64), 0)
+    wrapped = _differences(asarray(coordinates, np.uint64), 0)
+    return where(coordinates[1:] < coordinates[:-1], -asarray(-wrapped, FLOAT64), asarray(wrapped, FLOAT64))
 
 
 def _ends(y: LazyArray, axis: int, count: int) -> tuple[list[Any], list[Any]]:

@@ -13,7 +13,19 @@ from plait.ir.sizes import Size
 from plait.numpy.advanced_indexing import along, gather_along
 from plait.numpy.creation import MOST_ELEMENTS
 from plait.numpy.keys import as_indices
-from plait.numpy.operands import as_array, as_axis, as_dtype, as_length, as_node, deliver, graph, is_integer
+from plait.numpy.operands import (
+    as_array,
+    as_axis,
+    as_dtype,
+    as_length,
+    as_node,
+    as_operand,
+    deliver,
+    graph,
+    is_integer,
+    result_dtype,
+)
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.shapes import atleast_1d, atleast_2d, expand_dims
 from plait.tracing.array import LazyArray
 from plait.tracing.context import kind_of, require
@@ -100,7 +112,10 @@ def column_stack(tup: Any) -> LazyArray:
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> LazyArray:
-    return concatenate([as_array(arr), as_array(values)], axis)
+    result = concatenate([as_array(arr), as_array(values)], axis)
+    if SINCE_2_6 and axis is None:
+        require(result.dtype == result_dtype(*map(as_operand, (arr, values))), "NumPy warns that the dtype will change")
+    return result
 
 
 @implements(np.repeat, "repeat")

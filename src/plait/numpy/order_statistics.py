@@ -14,14 +14,15 @@ from plait.numpy.advanced_indexing import take_along_axis
 from plait.numpy.blocks import coordinate, looked_up, spread, unwrapped
 from plait.numpy.conversion import asarray
 from plait.numpy.operands import as_array, as_axes, as_axis, as_flag, as_sequence, check, deliver, graph
+from plait.numpy.reductions import UNSET
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.selection import where
 from plait.numpy.shapes import flatten
+from plait.numpy.sorting import mirrored
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current, kind_of, require
 from plait.tracing.layout import Order, c_order, permute
 from plait.tracing.table import implements
-
-_WEAK_QUANTILES = np.lib.NumpyVersion(np.__version__) >= "2.4.1"  # before, a float32 array rounded `q` itself
 
 
 class _Rows(NamedTuple):
@@ -117,7 +118,6 @@ def _quantile(
 ) -> LazyArray:
     require(method in _FRACTIONAL_RANKS or method in _WHOLE_RANKS, f"the method {method!r} does not compile")
     rows = _rows(a, axis, overwrite_input, skip_nan)
-    require(_WEAK_QUANTILES or rows.values.dtype != np.float32, "this version of NumPy rounds in another way")
     fractions = as_array(q) / scale if scale > 1 else as_array(q)
     require(fractions.dtype == FLOAT64 and fractions.ndim <= 1, "the quantiles are not float64 numbers")
     check((fractions >= 0) & (fractions <= 1))
@@ -136,7 +136,7 @@ def _quantile(
 def _interpolated(rows: _Rows, count: Any, rank: Any, weak: bool) -> LazyArray:
     below = np.floor(rank)
     low, high = (rows.ranked(np.maximum(np.minimum(at, count - 1), 0)) for at in (below, below + 1))
-    weight = rank - where(rank >= count - 1, -1, np.maximum(below, 0))
+    weight = rank - (below if SINCE_2_6 else where(rank >= count - 1, -1, np.maximum(below, 0)))
     dtype = low.dtype if weak and low.dtype.kind == "f" else FLOAT64
     gap = high - low
     return where(weight >= 0.5, high - gap * asarray(1 - weight, dtype), low + gap * asarray(weight, dtype))
@@ -158,9 +158,15 @@ def partitioning_order(array: Any, kth: Any, axis: Any) -> tuple[Any]:
     return (np.ascontiguousarray(np.argpartition(array, kth, int(axis))),)
 
 
-def _partition(function: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> LazyArray:
+def _partition(
+    function: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = UNSET, *, descending: Any = UNSET
+) -> LazyArray:
+    if descending is not UNSET:
+        require(SINCE_2_6 and kind is UNSET, "NumPy does not take `descending` here")
+        result = _partition(function, mirrored(as_array(a), descending), kth, axis)
+        return mirrored(result, descending) if function is partitioned else result
     x, ranks = as_array(a), as_array(kth)
-    require(kind == "introselect" and x.ndim, "the kind is unknown, or the array has no axes")
+    require(kind in (UNSET, "introselect") and x.ndim, "the kind is unknown, or the array has no axes")
     require(ranks.dtype.kind == "i" and ranks.ndim <= 1, "the ranks are not signed integers")
     x, parted = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if function is partitioned and current().levels:  # a gather has a derivative
@@ -179,5 +185,5 @@ implements(np.argpartition, "argpartition")(functools.partial(_partition, partit
 
 
 @implements("partition")
-def _partition_in_place(a: LazyArray, kth: Any, axis: Any = -1, kind: Any = "introselect") -> None:
-    a.write(_partition(partitioned, a, kth, as_axis(axis, a.ndim), kind).node)
+def _partition_in_place(a: LazyArray, kth: Any, axis: Any = -1, kind: Any = UNSET, *, descending: Any = UNSET) -> None:
+    a.write(_partition(partitioned, a, kth, as_axis(axis, a.ndim), kind, descending=descending).node)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait.ir.primitives import FLOAT64
-from plait.numpy.blocks import joined, on_axis, spread
+from plait.numpy.blocks import joined, on_axis, spread, unwrapped
 from plait.numpy.conversion import asarray
 from plait.numpy.creation import arange
 from plait.numpy.operands import (
@@ -26,6 +26,7 @@ from plait.numpy.operands import (
     is_integer,
     result_dtype,
 )
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.selection import where
 from plait.numpy.ufuncs import apply
 from plait.numpy.windows import broadcast_arrays
@@ -86,6 +87,8 @@ def linspace(
     )
     count, closed = as_length(num), as_flag(endpoint)
     span = last - first
+    if SINCE_2_6:  # equal infinities are no distance apart
+        span = unwrapped(where(first == last, 0, span).copy(c_order(span.ndim)))
     at = on_axis(arange(count), 0, span.ndim + 1)
     ramp = at.copy(at.order, working)
     if at_least(count - closed, 1):

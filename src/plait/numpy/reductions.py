@@ -26,6 +26,7 @@ from plait.numpy.operands import (
     graph,
     result_order,
 )
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
@@ -170,7 +171,7 @@ def _logical(
 
 
 def _logical_method(ufunc: np.ufunc, a: Any, /, axis: Any = None, **keywords: Any) -> LazyArray:
-    """The method's second argument is a dtype, whatever its signature says."""
+    """Before NumPy 2.6, the method's second argument is a dtype, whatever its signature says."""
     return _logical(ufunc, a, axis, **keywords)
 
 
@@ -191,7 +192,7 @@ implements(np.max, np.amax, "max")(_extreme(np.maximum))
 implements(np.min, np.amin, "min")(_extreme(np.minimum))
 for _function, _ufunc in ((np.any, np.logical_or), (np.all, np.logical_and)):
     implements(_function)(functools.partial(_logical, _ufunc))
-    implements(_function.__name__)(functools.partial(_logical_method, _ufunc))
+    implements(_function.__name__)(functools.partial(_logical if SINCE_2_6 else _logical_method, _ufunc))
 implements(np.argmax, "argmax")(_locating("argmax"))
 implements(np.argmin, "argmin")(_locating("argmin"))
 
@@ -206,3 +207,16 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> LazyArr
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> LazyArray:
     highest, lowest = (reduce(extreme, a, axis, keepdims=keepdims) for extreme in (np.maximum, np.minimum))
     return deliver(highest - lowest, out)
+
+
+def minmax(
+    a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = UNSET, where: Any = True
+) -> tuple[LazyArray, ...]:
+    require(out is None, "it has `out`")
+    starts = initial if isinstance(initial, tuple) else (initial, initial)
+    extremes = zip((np.minimum, np.maximum), starts, strict=True)
+    return tuple(reduce(extreme, a, axis, None, None, keepdims, start, where) for extreme, start in extremes)
+
+
+if SINCE_2_6:
+    implements(np.minmax)(minmax)

@@ -10,6 +10,7 @@ from plait.ir import ops
 from plait.ir.primitives import FLOAT64, INT64
 from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, check, graph
 from plait.numpy.reductions import reduce
+from plait.numpy.releases import SINCE_2_6
 from plait.numpy.selection import where
 from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
@@ -35,7 +36,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Lazy
 def digitize(x: Any, bins: Any, right: Any = False) -> LazyArray:
     edges = as_array(bins)
     require(edges.ndim == 1, "the bins are not a vector")
-    compared = edges.copy((0,), FLOAT64)
+    compared = edges if SINCE_2_6 else edges.copy((0,), FLOAT64)
     rises = reduce(np.logical_and, compared[:-1] <= compared[1:])
     check(rises | reduce(np.logical_and, compared[:-1] >= compared[1:]))
     found = searchsorted(where(rises, edges, edges[::-1]), x, "left" if as_flag(right) else "right")

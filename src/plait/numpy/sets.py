@@ -13,6 +13,7 @@ from plait.numpy.conversion import view
 from plait.numpy.operands import as_array, as_dtype, as_flag, result_dtype
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
+from plait.tracing.context import require
 from plait.tracing.table import implements
 
 
@@ -38,7 +39,11 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
 
 @implements(np.intersect1d)
 def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
-    if not (as_flag(return_indices) or as_flag(assume_unique)) and as_array(ar1).dtype == as_array(ar2).dtype:
+    first, second = as_array(ar1).dtype, as_array(ar2).dtype
+    require(
+        np.result_type(first, second).kind != "f" or "f" in first.kind + second.kind, "it compares signed with uint64"
+    )
+    if not (as_flag(return_indices) or as_flag(assume_unique)) and first == second:
         values = flatten(as_array(ar1))
         return np.unique(values[np.isin(values, ar2)])  # only what is common gets sorted
     if not as_flag(return_indices):

@@ -11,6 +11,7 @@ from plait.ir.graph import Node
 from plait.numpy.advanced_indexing import along, take_along_axis
 from plait.numpy.joining import as_arrays
 from plait.numpy.operands import as_array, as_axis, as_flag, graph
+from plait.numpy.ufuncs import elementwise
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
 from plait.tracing.layout import Order, c_order
@@ -19,12 +20,20 @@ from plait.tracing.table import implements
 _VALUES, _PERMUTATION = range(2)
 
 
-def _check_kind(kind: Any, order: Any, stable: Any) -> None:
+def _check_kind(kind: Any, order: Any, *flags: Any) -> None:
     require(kind in (None, "quicksort", "mergesort", "heapsort", "stable"), f"the kind {kind!r} does not compile")
     require(order is None, "it sorts by fields")
-    if stable is not None:
-        as_flag(stable)
-        require(kind is None, "`kind` and `stable` are both given")
+    for flag in flags:
+        if flag is not None:
+            as_flag(flag)
+            require(kind is None, "`kind` is given with `stable` or `descending`")
+
+
+def mirrored(x: LazyArray, descending: Any) -> LazyArray:
+    """If `descending`, the values whose order is the reverse, with NaN still last. Doing this twice undoes it."""
+    if descending is None or not as_flag(descending):
+        return x
+    return LazyArray.new(elementwise("negative" if x.dtype.kind == "f" else "invert", x.node_in(x.order)), x.order)
 
 
 def _sorted(x: LazyArray, axis: int, part: int, order: Order) -> Node:
@@ -35,23 +44,29 @@ def _sorted(x: LazyArray, axis: int, part: int, order: Order) -> Node:
 
 
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> LazyArray:
-    _check_kind(kind, order, stable)
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> LazyArray:
+    _check_kind(kind, order, stable, descending)
     require(axis is None or as_array(a).ndim, "the array has no axes")
     x, sorted_axis = along(a, axis)
-    return LazyArray.new(_sorted(x, sorted_axis, _VALUES, x.order), x.order)
+    return mirrored(LazyArray.new(_sorted(mirrored(x, descending), sorted_axis, _VALUES, x.order), x.order), descending)
 
 
 @implements("sort")
-def _sort_in_place(a: LazyArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
-    a.write(sort(a, as_axis(axis, a.ndim), kind, order, stable=stable).node)
+def _sort_in_place(
+    a: LazyArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> None:
+    a.write(sort(a, as_axis(axis, a.ndim), kind, order, stable=stable, descending=descending).node)
 
 
 @implements(np.argsort, "argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> LazyArray:
-    _check_kind(kind, order, stable)
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> LazyArray:
+    _check_kind(kind, order, stable, descending)
     x, sorted_axis = along(a, axis)
-    return LazyArray.new(_sorted(x, sorted_axis, _PERMUTATION, c_order(x.ndim)))
+    return LazyArray.new(_sorted(mirrored(x, descending), sorted_axis, _PERMUTATION, c_order(x.ndim)))
 
 
 @implements(np.lexsort)
