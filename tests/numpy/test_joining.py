@@ -7,6 +7,7 @@ from differential import agrees, agrees_on, falls_back
 from samples import function, layouts, values
 
 import plait
+from plait.numpy.releases import SINCE_2_6
 
 
 @pytest.mark.parametrize("pair", list(itertools.combinations_with_replacement(["c", "fortran", "permuted"], 2)))
@@ -73,7 +74,8 @@ def test_a_negative_or_huge_count_raises(source):
 
 
 def test_counts_whose_sum_is_too_large_raise():
-    calls = [(np.zeros(4096), np.full(4096, count)) for count in (1, 2**29, 2**31 - 1, 2**49, 2**52, 2**62)]
+    overflowing = (2**52, 2**62) if SINCE_2_6 else ()  # earlier releases crash on them
+    calls = [(np.zeros(4096), np.full(4096, count)) for count in (1, 2**29, 2**31 - 1, 2**49, *overflowing)]
     agrees_on(function("x.repeat(c)", "x, c"), calls)
 
 
