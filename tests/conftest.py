@@ -76,3 +76,15 @@ def run_python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Where a test puts its tensors."""
+    import torch
+
+    if request.param == "cuda":
+        _use_gpu(request, "cuda")
+        if not torch.cuda.is_available():
+            pytest.skip("PyTorch has no GPU")
+    return request.param

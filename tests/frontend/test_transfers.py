@@ -3,9 +3,11 @@
 import collections
 import copy
 import dataclasses
+import operator
 import pickle
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -251,24 +253,49 @@ def test_work_goes_to_the_arguments_gpu_and_the_current_stream(machine):
     assert plait.device_of(result) == "cuda:1" and machine.device == 0
 
 
-def test_tensors_come_back_as_tensors_on_pytorchs_stream(machine, monkeypatch):
-    class Tensor:
-        is_cuda, requires_grad = True, False
-        is_conj = is_neg = staticmethod(lambda: False)
+@pytest.fixture
+def emulated_tensor(machine, monkeypatch):
+    """Makes a real tensor on the emulator's memory, which says that it is on a GPU."""
+    torch = pytest.importorskip("torch")
 
-        def __init__(self, array):
-            self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
-            self.device = types.SimpleNamespace(index=array.data.device_id)
+    class OnGpu(torch.Tensor):
+        is_cuda, device = True, types.SimpleNamespace(index=0)
+        __cuda_array_interface__ = property(lambda self: self.numpy().__array_interface__)
 
-    cuda = types.SimpleNamespace(current_stream=lambda index: types.SimpleNamespace(cuda_stream=5 + index))
-    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=Tensor, cuda=cuda, from_dlpack=Tensor))
-    x, jitted = Tensor(there(np.arange(4))), plait.jit(lambda x: (x[x > 1], x[::-1]))
-    kept, backward = jitted(x)
+    def from_dlpack(array):
+        host = np.asarray(types.SimpleNamespace(__array_interface__=array.__cuda_array_interface__, array=array))
+        return torch.from_numpy(host).as_subclass(OnGpu)
+
+    monkeypatch.setattr(torch, "from_dlpack", from_dlpack)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda index: types.SimpleNamespace(cuda_stream=5 + index))
+    return lambda array: from_dlpack(there(array))
+
+
+def test_tensors_come_back_as_tensors_on_pytorchs_stream(machine, emulated_tensor):
+    x = emulated_tensor(np.arange(4))
+    machine.events.clear()
+    kept, backward = plait.jit(lambda x: (x[x > 1], x[::-1]))(x)
     assert {event[2] for event in machine.events} == {5}
-    assert here(kept.array).tolist() == [2, 3] and backward.array.strides == (8,)
-    x.requires_grad = True
-    with pytest.raises(TypeError, match="detach"):
-        jitted(x)
+    assert kept.is_cuda and kept.tolist() == [2, 3] and backward.tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("add", [np.add, np.frompyfunc(operator.add, 2, 1)], ids=["kernel", "host"])
+def test_a_write_bumps_a_tensors_version(emulated_tensor, add):
+    warnings.simplefilter("ignore", plait.FallbackWarning)  # pytest restores the filters after each test
+    x, y = emulated_tensor(np.zeros(3)), emulated_tensor(np.ones(3))
+    jitted = plait.jit(lambda x, y: add(x[1:], y[1:], out=x[1:], casting="unsafe") is None)
+    for step in (1, 2, 3):
+        version = x._version
+        jitted(x, y)
+        assert x.tolist() == [0, step, step] and x._version > version and y._version == 0
+
+
+def test_tensors_gradients_stay_on_the_gpu(machine, emulated_tensor):
+    x, jitted = emulated_tensor(np.arange(999.0)).requires_grad_(), plait.jit(lambda x: x[x > 1] ** 2, strict=True)
+    jitted(x).backward(emulated_tensor(np.ones(997)))
+    assert x.grad[:4].tolist() == [0, 0, 4, 6] and machine.copied("download") < 100
+    with pytest.raises(TypeError, match="must be an argument"):
+        plait.jit(lambda y: x * y)(x.detach())
 
 
 def test_real_tensors():

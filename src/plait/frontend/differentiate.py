@@ -36,7 +36,7 @@ def _dtype_of(leaf: Any) -> np.dtype[Any]:
     return np.dtype(kind if issubclass(kind, int | float | complex | np.generic) else object)
 
 
-def _copy(leaf: Any, dtype: np.dtype[Any] | None = None) -> LazyArray:
+def copied(leaf: Any, dtype: np.dtype[Any] | None = None) -> LazyArray:
     """A lazy array in memory of its own, or a lazy scalar for a number."""
     if not (
         _dtype_of(leaf).kind in "biuf" and (not issubclass(kind_of(leaf), np.ndarray) or kind_of(leaf) is np.ndarray)
@@ -60,7 +60,7 @@ def _described(leaf: Any) -> str:
 
 def _inexact(leaves: Sequence[Any]) -> dict[int, LazyArray]:
     """Copies of the leaves that have derivatives, by position."""
-    return {at: _copy(leaf) for at, leaf in enumerate(leaves) if _dtype_of(leaf).kind in "fc"}
+    return {at: copied(leaf) for at, leaf in enumerate(leaves) if _dtype_of(leaf).kind in "fc"}
 
 
 def _arguments(structure: nests.Structure, leaves: list[Any], variables: dict[int, LazyArray]) -> Any:
@@ -83,7 +83,7 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: Any)
     with trace.levels.running(level):
         variables = _inexact(leaves)
         for at in (at for at in variables if directions[at] is not None):
-            direction = _copy(directions[at], variables[at].dtype)
+            direction = copied(directions[at], variables[at].dtype)
             node = tape.fitted(direction, (x := trace.lazy(variables[at])).shape)
             level.watch(x, derived(ops.transpose(trace.graph, node, x.storage.order)))
         result, aux = _without_aux(invoke(function, *_arguments(structure, leaves, variables)), has_aux)
@@ -147,7 +147,7 @@ def _record(call: Callable[..., Any], primals: Any, has_aux: Any) -> Recording:
 def pull(made: Tape, saved: Any, cotangent: Any) -> Any:
     trace, saved = current(), nests.flatten(saved)[0]
     given = zip(made.outputs, nests.leaves_like(made.results, cotangent), strict=True)
-    copies = {output[0]: _copy(leaf, output[1]) for output, leaf in given if output and leaf is not None}
+    copies = {output[0]: copied(leaf, output[1]) for output, leaf in given if output and leaf is not None}
     cotangents = {slot: trace.lazy(copies.pop(slot)) for slot in list(copies)}
     tape.pull(made.pieces, saved, cotangents)
 

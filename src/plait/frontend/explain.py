@@ -50,8 +50,7 @@ def explain(function: Any, /, *args: Any, device: str | None = None, **kwargs: A
         function, args = function.__func__, (function.__self__, *args)
     options = function if isinstance(function, Jitted) else Jitted(function, strict=False)
     check_name(device := device or options.device or ("cuda" if holds_gpu_arrays(args, kwargs) else "cpu"))
-    if holds_gpu_arrays(args, kwargs):
-        args, kwargs = to_host((args, kwargs))
+    args, kwargs = to_host((args, kwargs))
     target = Target(device != "cpu", device != "cpu" and options.deterministic)
     forced = settings().force or options.strict or target.cuda
     trace = Trace(forced=forced, extents_seen={}, explaining=True, target=target)

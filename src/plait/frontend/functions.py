@@ -14,7 +14,13 @@ from plait.tracing.context import current, require
 
 # Their functions do no array work that plait could record, and some look at their callers' frames.
 _UNTRACED = sys.stdlib_module_names - {"__main__"} | {"numpy", "plait"}
-_WRITTEN_FOR_TRACING = ("plait.ids", "plait.nn", "plait.frontend.transforms")
+_WRITTEN_FOR_TRACING = (
+    "plait.ids",
+    "plait.nn",
+    "plait.frontend.transforms",
+    "plait.frontend.autograd",
+    "plait.frontend.fingerprints",
+)
 
 
 def is_traceable(function: Any) -> bool:

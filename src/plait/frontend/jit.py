@@ -102,6 +102,7 @@ class Jitted[**P, R]:
     __slots__ = (
         *("__dict__", "__weakref__", "_counts", "_extents_seen", "_failures", "_graphs_seen", "_novel_traces"),
         *("_plain", "_replay", "_replays", "_twins", "_variants", "_warm_ups", "deterministic", "device", "strict"),
+        "_for_tensors",
     )
     __wrapped__: Callable[P, R]
     # With these, `inspect` sees a generator or coroutine function for what it is.
@@ -112,7 +113,8 @@ class Jitted[**P, R]:
     ) -> None:
         functools.update_wrapper(self, function)
         self.strict, self.device, self.deterministic = strict, device, deterministic
-        self._twins: dict[Hashable, Jitted[P, R]] = {}  # they keep what calls on a GPU have learned
+        self._twins: dict[Hashable, Jitted[..., Any]] = {}  # they keep what calls on a GPU or tensors have learned
+        self._for_tensors = False  # whether its arrays stand for tensors
         self._counts = _Counts()
         self._replay: replay.Replay = _miss
         self._replays: dict[Hashable, replay.Replay] = {}
@@ -150,10 +152,24 @@ class Jitted[**P, R]:
     def __repr__(self) -> str:
         return f"plait.jit({self.__wrapped__!r})"
 
+    def _twin(self, key: Hashable, function: Callable[..., Any]) -> Jitted[..., Any]:
+        """`function` with these options and counters."""
+        if (twin := self._twins.get(key)) is None:
+            twin = Jitted(function, self.strict, self.device, self.deterministic)
+            twin._counts, twin._for_tensors = self._counts, key == "tensors"
+            self._twins[key] = twin
+        return twin
+
+    def _call_with_tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from plait.frontend import tensors
+
+        twin, kinds = self._twin("tensors", self.__wrapped__), _kinds(args, kwargs)
+        if kinds not in self._replays and len(self._replays) < MOST_KINDS:
+            self._install(kinds, functools.partial(tensors.call_if_plain, twin))
+        return tensors.call(twin, args, kwargs)
+
     def _call_in(self, visit: Visit, arguments: transfers.Arguments) -> Any:
-        if (twin := self._twins.get(key := (visit.gpu, visit.stay))) is None:
-            twin = self._twins[key] = Jitted(self.__wrapped__, self.strict, deterministic=self.deterministic)
-            twin._counts = self._counts
+        twin = self._twin((visit.gpu, visit.stay), self.__wrapped__)
         result = twin._replay(*arguments)
         if result is MISS and (result := twin._trace_if_worthwhile(*arguments, on_gpu=True)) is MISS:
             visit.leave()
@@ -161,6 +177,8 @@ class Jitted[**P, R]:
         return result
 
     def _trace_if_worthwhile(self, args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: bool = False) -> Any:
+        if not (on_gpu or self._for_tensors) and transfers.holds_tensors(args, kwargs):
+            return self._call_with_tensors(args, kwargs)
         if not on_gpu and (self.device not in (None, "cpu") or transfers.holds_gpu_arrays(args, kwargs)):
             return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
         signature = _signature(args, kwargs)
@@ -182,6 +200,7 @@ class Jitted[**P, R]:
         trace = Trace(
             forced=forced, extents_seen=self._extents_seen, target=Target(on_gpu, on_gpu and self.deterministic)
         )
+        trace.notes_writes = self._for_tensors or on_gpu
         kinds = _kinds(args, kwargs)
         variants = self._variants.get(kinds)
         if variants.attempts >= MOST_PATHS if variants else len(self._variants) >= MOST_KINDS:

@@ -76,7 +76,7 @@ def _finish(trace: Trace, result: Any) -> Any:
         trace.fall_back(result.__name__, "a generator's work runs after the call has ended")
         trace.abandon_if_possible()
     steps = sum(step.role != "pure" for step in trace.program.steps)
-    if not (trace.forced or trace.ledger.replay_pays(steps)):
+    if not (trace.forced or trace.notes_writes or trace.ledger.replay_pays(steps)):
         trace.stop_recording("it does too little array work")
     if trace.program.recording and not results.can_rebuild(result):
         trace.stop_recording("it returns an object that a replay cannot make")

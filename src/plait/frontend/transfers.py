@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,21 +11,26 @@ import numpy as np
 from plait.runtime import gpu, trees
 from plait.runtime.devices import KeepOnHost, gpu_named
 from plait.runtime.mirrors import Visit
+from plait.runtime.tensor_writes import note_write
+from plait.tracing.context import Fixed
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-_INERT = (np.dtype, type, range, slice, KeepOnHost)
+_INERT = (np.dtype, type, range, slice, KeepOnHost, Fixed)
 
 
 def holds_gpu_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    if not gpu.cuda_in_use():
-        return False
-    others = [value for value in (*args, *kwargs.values()) if type(value) is not np.ndarray]
-    return any(map(gpu.is_on_gpu, others)) or any(map(gpu.is_on_gpu, trees.leaves(others)))
+    return gpu.cuda_in_use() and trees.holds(gpu.is_on_gpu, (*args, *kwargs.values()))
+
+
+def holds_tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return "torch" in sys.modules and trees.holds(gpu.is_tensor, (*args, *kwargs.values()))
 
 
 def to_host(tree: Any) -> Any:
-    """`tree` with NumPy arrays in place of those on a GPU."""
-    return trees.replaced(tree, lambda leaf: gpu.to_host(leaf) if gpu.is_on_gpu(leaf) else leaf, {})
+    """`tree` with NumPy arrays in place of tensors and of those on a GPU."""
+    return trees.replaced(
+        tree, lambda leaf: gpu.to_host(leaf) if gpu.is_on_gpu(leaf) or gpu.is_tensor(leaf) else leaf, {}
+    )
 
 
 def call_on_gpu(call: Callable[[Visit, Arguments], Any], device: str | None, arguments: Arguments) -> Any:
@@ -50,7 +56,7 @@ def _common_gpu(device: str | None, leaves: list[Any], arguments: Arguments) -> 
     for leaf in leaves:
         if gpu.is_on_gpu(leaf):
             places.setdefault(f"cuda:{gpu.gpu_of(leaf)}", leaf)
-        elif device is None and (isinstance(leaf, np.ndarray) or gpu.is_tensor(leaf)) and leaf.ndim:
+        elif device is None and isinstance(leaf, np.ndarray) and leaf.ndim:
             places.setdefault("cpu", leaf)
     if len(places) > 1:
         one, other, *_ = (f"{_named(leaf, arguments)} is on {place}" for place, leaf in places.items())
@@ -74,7 +80,8 @@ def _go_back(visit: Visit, result: Any, copies: dict[int, tuple[Any, Any]], tens
     if visit.has_left:  # an effect may have changed the caller's containers, or their copies
         containers = [(old, new) for old, new in copies.values() if visit.stay and trees.children(old) is not None]
         leaves = trees.leaves((result, [new for _, new in containers]))
-        visit.write_back()
+        for host in visit.write_back():
+            note_write(host)
     elif result is None:
         return None
 

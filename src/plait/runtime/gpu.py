@@ -89,11 +89,17 @@ def gpu_of(array: Any) -> int:
 
 def describe(array: Any) -> DeviceArray:
     """A CuPy array or a CUDA tensor, where it lies."""
-    if is_tensor(array) and (array.requires_grad or array.is_conj() or array.is_neg()):
-        raise TypeError("plait cannot follow a tensor's gradient or lazy view: pass `detach()` or `resolve_conj()`")
-    interface = array.__cuda_array_interface__
+    interface = (_detached(array) if is_tensor(array) else array).__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     return DeviceArray(interface["data"][0], shape, dtype, array, interface.get("strides"))
+
+
+def _detached(tensor: Any) -> Any:
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError("plait cannot read a tensor's lazy view: pass `resolve_conj()` or `resolve_neg()`")
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise TypeError("a tensor that requires a gradient must be an argument: pass it, or read its `detach()`")
+    return tensor.detach() if tensor.requires_grad else tensor
 
 
 def to_host(array: Any) -> Any:

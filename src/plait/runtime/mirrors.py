@@ -140,11 +140,14 @@ class Visit:
                     self._mirrors.pop(key, None)
             self._as_fetched = [host.tobytes() for _, _, host in self._outside]
 
-    def write_back(self) -> None:
-        """Gives the caller's arrays what the host has written to their mirrors."""
+    def write_back(self) -> list[Array]:
+        """Gives the caller's arrays what the host has written to their mirrors, and returns those mirrors."""
+        changed = []
         for (address, _, host), fetched in zip(self._outside, self._as_fetched, strict=False):
             if host.tobytes() != fetched:
                 self.gpu.write(address, host)
+                changed.append(host)
+        return changed
 
     def place(self, arrays: Sequence[Array]) -> list[DeviceArray]:
         """`arrays` on the device. Those that are not there yet are copied."""

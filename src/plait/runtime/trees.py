@@ -5,10 +5,13 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_UNWANTED = _ATOMS | {np.ndarray}
 
 
 @functools.lru_cache(256)
@@ -34,6 +37,14 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     replaced(tree, lambda leaf: found.append(leaf) or leaf, {})  # type: ignore[func-returns-value]
     return found
+
+
+def holds(is_wanted: Callable[[Any], bool], values: Iterable[Any]) -> bool:
+    """Whether any of their leaves is wanted. It is quick for NumPy arrays and numbers, which never are."""
+    for value in values:
+        if type(value) not in _UNWANTED and (is_wanted(value) or any(map(is_wanted, leaves(value)))):
+            return True
+    return False
 
 
 def path_to(leaf: Any, tree: Any) -> list[Any]:

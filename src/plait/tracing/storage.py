@@ -24,7 +24,7 @@ class Buffer(NamedTuple):
 class Storage:
     """Its shape and its node have their axes in memory order, so that a kernel's loops follow memory."""
 
-    __slots__ = ("changed", "dtype", "held", "home", "node", "order", "shape")
+    __slots__ = ("changed", "dtype", "held", "home", "node", "order", "shape", "version")
 
     def __init__(self, shape: Shape, dtype: DType, order: Order, home: Buffer | None = None) -> None:
         self.shape, self.dtype, self.order = shape, dtype, order
@@ -32,6 +32,7 @@ class Storage:
         self.held = home  # the contents as of the last launch
         self.node: Node | None = None  # the contents in the current graph
         self.changed = False  # whether they differ from `held`
+        self.version = 0  # how often it has been written
 
     @property
     def written(self) -> bool:
@@ -49,6 +50,7 @@ class Storage:
                 if other is not self and other.overlaps(self.home.array.value):
                     raise Overlap("it writes an array that shares memory with another")
         self.node, self.changed = node, True
+        self.version += 1
 
     def overlaps(self, array: object) -> bool:
         return self.home is not None and np.may_share_memory(self.home.array.value, array)

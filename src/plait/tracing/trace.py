@@ -22,6 +22,7 @@ from plait.ir.graph import Graph, Output, Source
 from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.ir.sizes import Atom, Size, Symbol
 from plait.runtime import mirrors
+from plait.runtime.tensor_writes import note_write
 from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, is_interruption, require
@@ -66,6 +67,7 @@ class Trace:
         self.target = target
         self.forced = forced  # whether the cost rule is off
         self.explaining = explaining
+        self.notes_writes = False  # whether its arrays may stand for tensors, whose writes PyTorch must be told of
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
         self.abandoned = False  # whether the traced frames are unwinding, so that the call can start again
         self.half_committed = False  # whether an exception has cut a commit short
@@ -365,6 +367,9 @@ class Trace:
             if isinstance(outcome := self._execute(), str):
                 return outcome
             outputs = outcome
+            for storage in written if self.notes_writes else ():
+                assert storage.home is not None
+                self.program.apply(note_write, storage.home.array, shared=False)
 
         def start_afresh() -> None:
             for storage in storages:
