@@ -222,24 +222,24 @@ def american_put(shocks, spot, strike, rate, vol):
     return np.exp(-rate * dt) * value.mean(), value.std() / paths**0.5
 
 
-def compare(name: str, n: int) -> tuple[float, float]:
+def compare(name: str, n: int, registry: dict[str, Workload]) -> tuple[float, float]:
     """Checks plait's answer, traced and replayed. Gives NumPy's time and plait's."""
-    _, function, inputs = FIELDS[name]
+    _, function, inputs = registry[name]
     arguments, jitted = inputs(np.random.default_rng(0), n), plait.jit(function)
-    answer = Answer(name, arguments, FIELDS)
+    answer = Answer(name, arguments, registry)
     for _ in range(2):
         if fault := answer.fault_in(jitted(*arguments), arguments):
             raise SystemExit(f"{name}: {fault}")
     return tuple(median_seconds(partial(partial, f, *arguments)) for f in (function, jitted))
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = ArgumentParser("python -m benchmarks.fields", description=__doc__)
-    parser.add_argument("-p", "--programs", nargs="+", choices=FIELDS, default=list(FIELDS), metavar="NAME")
+def main(arguments: list[str] | None = None, registry: dict[str, Workload] = FIELDS, about: str = __doc__) -> None:
+    parser = ArgumentParser(description=about)
+    parser.add_argument("-p", "--programs", nargs="+", choices=registry, default=list(registry), metavar="NAME")
     parser.add_argument("-n", "--elements", type=int, default=1_000_000)
     options = parser.parse_args(arguments)
-    times = {name: compare(name, options.elements) for name in options.programs}
-    rows = [[name, FIELDS[name].family, duration(a), duration(b), f"{a / b:.1f}"] for name, (a, b) in times.items()]
+    times = {name: compare(name, options.elements, registry) for name in options.programs}
+    rows = [[name, registry[name].family, duration(a), duration(b), f"{a / b:.1f}"] for name, (a, b) in times.items()]
     print(table(["program", "field", "NumPy", "plait", "speedup"], rows))
     print(f"\nGeometric mean: {geometric_mean(a / b for a, b in times.values()):.1f}")
 

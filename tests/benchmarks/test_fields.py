@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from differential import agrees
 
-from benchmarks import fields
+from benchmarks import fields, sciences
+
+PROGRAMS = fields.FIELDS | sciences.SCIENCES
 
 
-@pytest.mark.parametrize("name", fields.FIELDS)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_compiles_whole_and_agrees(name):
-    _, function, inputs = fields.FIELDS[name]
+    _, function, inputs = PROGRAMS[name]
     agrees(function, *inputs(np.random.default_rng(0), 30_000), exact=False)
 
 
