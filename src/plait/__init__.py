@@ -10,15 +10,21 @@ from plait.runtime.gpu import DeviceError
 from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
-    from plait import ids, nn
+    from plait import ids, nn, shapes
     from plait.derivatives.forward import DerivativeError
+    from plait.frontend.from_shapes import trace
+    from plait.frontend.graph import Graph
     from plait.frontend.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
+    from plait.ir.primitives import GraphError
+    from plait.runtime.twister import mt19937
 
 __all__ = [
     "DerivativeError",
     "DeviceError",
     "FallbackError",
     "FallbackWarning",
+    "Graph",
+    "GraphError",
     "KeepOnHost",
     "device_of",
     "devices",
@@ -27,11 +33,14 @@ __all__ = [
     "ids",
     "jit",
     "jvp",
+    "mt19937",
     "nn",
     "set_num_threads",
+    "shapes",
     "stats",
     "stop_gradient",
     "to_device",
+    "trace",
     "value_and_grad",
     "vjp",
 ]

@@ -23,6 +23,7 @@ def read(monkeypatch, tmp_path):
 def test_defaults(read):
     found = read(PLAIT_FORCE="")
     assert (found.num_threads, found.debug, found.disable, found.force) == (12, 0, False, False)
+    assert (found.gpu_streams, found.memory_colors) == (2, 1)
     assert found.cache_dir.name == "plait"
 
 
@@ -40,6 +41,13 @@ def test_given_values(read, tmp_path):
         ("PLAIT_NUM_THREADS", "many", "from 1 to 1024"),
         ("PLAIT_POOL_BYTES", "-1", "from 0 to"),
         ("PLAIT_FORCE", "yes", "0 or 1"),
+        ("PLAIT_DISABLE", "2", "0 or 1"),
+        ("PLAIT_DEBUG", "1.0", "from 0 to 9"),
+        ("PLAIT_GPU_STREAMS", "0", "from 1 to 32"),
+        ("PLAIT_GPU_STREAMS", "33", "from 1 to 32"),
+        ("PLAIT_MEMORY_COLORS", "0", "from 1 to 1024"),
+        ("PLAIT_MEMORY_COLORS", "²", "from 1 to 1024"),
+        pytest.param("PLAIT_POOL_BYTES", "9" * 5000, "from 0 to", id="more digits than int reads"),
     ],
 )
 def test_a_bad_value_names_the_variable(read, name, value, allowed):

@@ -47,7 +47,7 @@ def call_instrumented(function: FunctionType, args: tuple[Any, ...], kwargs: dic
     if catches:
         trace.catching[id(code)] = code
         if trace.segment.may_fail:  # its handlers must not see an earlier failure
-            trace.get_values()
+            trace.end_piece()
     trace.literals |= literals
     copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__

@@ -105,7 +105,7 @@ def loop_starts_over(can_leave: bool, iterator: Any = None) -> bool:
         return True
     trace.was_split |= is_full or len(trace.launches) > 2
     if is_full and not trace.eager:
-        trace.get_values()
+        trace.end_piece()
     return False
 
 

@@ -90,7 +90,12 @@ def common_size(graph: Graph, a: Size, b: Size) -> Size:
     if isinstance(a - b, int) and a != b:
         raise GraphError(f"the sizes {a} and {b} differ")
     graph.equate(a, b)
-    return min(a, b, key=lambda size: [(s in graph.definitions, s.name) for s in sizes.symbols(size)])
+    return min(a, b, key=lambda size: [_lateness(graph, symbol) for symbol in sizes.symbols(size)])
+
+
+def _lateness(graph: Graph, symbol: sizes.Symbol) -> tuple[bool, bool, str]:
+    """Among those known equally soon, a symbol with a name goes before one that stands for an unknown size."""
+    return symbol in graph.definitions, not symbol.name.isidentifier(), symbol.name
 
 
 def broadcast_shapes(graph: Graph, *shapes: Shape) -> Shape:
@@ -135,18 +140,21 @@ def as_node(graph: Graph, operand: Operand, dtype: DType) -> Node:
         return literal(graph, operand, dtype)
 
 
+def common_dtypes(op: str, operands: Sequence[Operand]) -> tuple[DType, ...]:
+    """The dtypes that NumPy converts the operands of a ufunc, or of "select", to."""
+    given = [promotion_type(operand) for operand in operands]
+    if op != "select":
+        return tuple(getattr(np, op).resolve_dtypes((*given, None))[:-1])
+    common = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in given[1:]))
+    return BOOL, common, common
+
+
 def insert_common(graph: Graph, op: str, *operands: Operand, dtypes: Sequence[DType] | None = None) -> Node:
     """Adds the elementwise `op`, a ufunc's name or "select", after converting and broadcasting its operands.
 
     NumPy picks the operands' dtypes, unless `dtypes` gives them.
     """
-    if dtypes is None:
-        given = [promotion_type(operand) for operand in operands]
-        if op == "select":
-            common = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in given[1:]))
-            dtypes = BOOL, common, common
-        else:
-            dtypes = getattr(np, op).resolve_dtypes((*given, None))[:-1]
+    dtypes = common_dtypes(op, operands) if dtypes is None else dtypes
     nodes = [as_node(graph, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     shape = broadcast_shapes(graph, *(node.shape for node in nodes))
     return graph.add(op, *(broadcast_to(graph, node, shape) for node in nodes))

@@ -47,7 +47,7 @@ def _integer(name: str, default: int, least: int, most: int) -> int:
     text = os.environ.get(name, "").strip()
     if not text:
         return default
-    if not text.isdecimal() or not least <= int(text) <= most:
+    if not text.isdecimal() or len(text) > 64 or not least <= int(text) <= most:
         allowed = "0 or 1" if most == 1 else f"a whole number from {least} to {most}"
         raise ValueError(f"{name} must be {allowed}, not {text!r}")
     return int(text)

@@ -42,6 +42,10 @@ class Symbols:
         values = {s: self.known[s].value if s in self.known else unknown for s in sizes.symbols(size)}
         return None if None in values.values() else sizes.substitute(size, values)  # type: ignore[arg-type, return-value]
 
+    def suppose(self, size: Size) -> int | None:
+        """What to take `size` for when it has no value, if no launch could find one. Decisions become assumptions."""
+        return None
+
     def evaluate(self, size: Size) -> Known:
         """`size` as a Python int, in a replay too."""
         apply = functools.partial(self.program.apply, role="pure")
@@ -82,7 +86,8 @@ def at_least(a: Size, b: Size) -> bool:
     if (value := value_of(gap)) is None:
         if (proved := sizes.nonnegative(gap)) or sizes.nonnegative(-gap - 1):
             return proved
-        raise ValuesNeeded
+        if (value := current().symbols.suppose(gap)) is None:
+            raise ValuesNeeded
     current().graph.assume(gap if value >= 0 else -gap - 1)
     return value >= 0
 
