@@ -13,6 +13,7 @@ from plait.codegen.cpu.program import Program
 from plait.codegen.cpu.support import metered
 from plait.compiler.complex import split_complex
 from plait.compiler.fuse import fuse
+from plait.compiler.indices import lighten_indices
 from plait.compiler.isolate import isolate
 from plait.compiler.lifetimes import planned_peak
 from plait.compiler.memory import plan_memory
@@ -29,7 +30,7 @@ from plait.ir.verify import verify
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
-GRAPH_PASSES = (split_complex, simplify, limit_zeros, carry_payloads, parallelize, isolate)
+GRAPH_PASSES = (split_complex, simplify, limit_zeros, lighten_indices, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 

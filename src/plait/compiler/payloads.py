@@ -26,17 +26,23 @@ def carry_payloads(graph: Graph) -> Graph:
     def with_payloads(new: Graph, node: Node, original: Node) -> Node:
         if gathers := riders.get(original):
             keys = node.inputs[0]
-            tables = (ops.view(new, copies[gather.inputs[0]], keys.shape, positions(keys.shape)) for gather in gathers)
+            tables = (_column(new, copies[gather.inputs[0]], keys) for gather in gathers)
             node = new.add("sort", *node.inputs, *(table for table in tables if table is not keys))
         elif sort := sort_of.get(original):
-            moved, table = copies[sort], ops.view(new, node.inputs[0], node.shape, positions(node.shape))
-            column = moved.inputs.index(table)
+            moved = copies[sort]
+            column = moved.inputs.index(_column(new, node.inputs[0], moved.inputs[0]))
             node = new.add("result", moved, position=column and column + 1)
         copies[original] = node
         return node
 
     # Each sort waits for all that can be computed without it.
     return rewrite(graph, with_payloads, order=sorted(nodes, key=sorts_before.__getitem__))
+
+
+def _column(graph: Graph, table: Node, keys: Node) -> Node:
+    """As much of `table` as the keys cover; or all of an argument, since a part would have to be copied."""
+    whole = table.op == "parameter" and table["layout"] == "contiguous"
+    return table if whole else ops.view(graph, table, keys.shape, positions(keys.shape))
 
 
 def _covers(graph: Graph, table: Node, order: Node) -> bool:

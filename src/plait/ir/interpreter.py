@@ -201,7 +201,7 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
         case "relabel", [keys]:
             return _relabel(keys, settings["order"])
         case "search", [table, values]:
-            return np.asarray(np.searchsorted(table, values, settings["side"]))
+            return np.asarray(np.searchsorted(table, values, settings["side"]), node.dtype)
         case "member", [values, table]:
             return np.asarray(np.isin(values, table))
         case "call", _:

@@ -212,6 +212,8 @@ def index_limit(index: Node) -> Size | None:
     match index.op:
         case "expand":
             return sizes.product(index.inputs[0].shape)
+        case "convert" if index.dtype == INT64 and index.inputs[0].op == "search":
+            return index_limit(index.inputs[0])
         case "search":
             return index.inputs[0].shape[0] + 1
         case "iota" if isinstance(atom := sizes.as_atom(index["value"]), sizes.Index):

@@ -287,9 +287,12 @@ def check(condition: Type) -> Type:
 
 @primitive
 def sort(keys: Type, *payloads: Type) -> list[Type]:
-    """The keys in order along the last axis, NaN last; the stable permutation; and the payloads under it."""
-    require(_common_shape(keys, *payloads), "needs an axis")
-    return [keys, Type(keys.shape, INT64), *payloads]
+    """The keys in order along the last axis, NaN last; the stable permutation; and the payloads under it.
+
+    Payloads are vectors, which the builder promises are at least as long as the keys.
+    """
+    require(keys.shape and all(len(keys.shape) == len(x.shape) == 1 for x in payloads), "needs an axis, or vectors")
+    return [keys, *(Type(keys.shape, dtype) for dtype in (INT64, *(payload.dtype for payload in payloads)))]
 
 
 @primitive
@@ -300,10 +303,10 @@ def relabel(keys: Type, *, order: Literal["sorted", "first"], length: Expr) -> l
 
 
 @primitive
-def search(table: Type, values: Type, *, side: Literal["left", "right"]) -> Type:
-    """`np.searchsorted`."""
+def search(table: Type, values: Type, *, side: Literal["left", "right"], dtype: DType = INT64) -> Type:
+    """`np.searchsorted`. The builder promises that `dtype` holds the table's length."""
     require(len(table.shape) == 1 and table.dtype == values.dtype, "needs a vector, and one dtype")
-    return Type(values.shape, INT64)
+    return Type(values.shape, dtype)
 
 
 @primitive

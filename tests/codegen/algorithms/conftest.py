@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from plait.codegen.algorithms import loops, relabeling, searching, sorting
+from plait.codegen.algorithms import loops, partition, relabeling, searching, slots, sorting
 from plait.ir.graph import Graph
 from plait.ir.interpreter import interpret
 from plait.ir.primitives import DTYPES
@@ -81,10 +81,12 @@ def thresholds(request, monkeypatch, threads):
         threads(3)
         monkeypatch.setattr(loops, "GRAIN", 32)
         monkeypatch.setattr(loops, "NARROW_INDEX_LIMIT", 1000)
+        monkeypatch.setattr(partition, "MOST_BUCKETS", 32)
         monkeypatch.setattr(searching, "NUMPY_BELOW", 0)
         monkeypatch.setattr(sorting, "NUMPY_BELOW", 0)
         monkeypatch.setattr(sorting, "PARTITION_FROM", 200)
         monkeypatch.setattr(sorting, "BUCKET_SIZE", 64)
+        monkeypatch.setattr(slots, "HASH_FROM", 1)
         monkeypatch.setattr(relabeling, "SLOTS_FROM", 1)
 
 

@@ -18,7 +18,7 @@ def test_every_kind_of_keys(samples, oracle, assert_same, order):
 
 @orders
 @pytest.mark.usefixtures("thresholds")
-@pytest.mark.parametrize("dtype", [np.dtype("f8")], ids=str)
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["f8", "i8"])], ids=str)
 def test_any_parts_may_be_wanted(samples, oracle, assert_same, order):
     for keys in samples(0, 5000):
         expected = oracle("relabel", keys, order=order)
@@ -34,6 +34,14 @@ def test_later_strategies_agree(samples, oracle, assert_same, monkeypatch, order
         monkeypatch.setattr(relabeling, strategy, lambda keys, most: None)
     for keys in samples(5000):
         assert_same(relabel(keys, order=order, wanted=EVERYTHING), oracle("relabel", keys, order=order))
+
+
+@pytest.mark.usefixtures("thresholds")
+def test_numbers_come_from_the_hash_table_alone(samples, oracle, assert_same, monkeypatch):
+    monkeypatch.setattr(relabeling, "direct_slots", lambda keys, most: None)
+    for keys in samples(5000):
+        wanted = True, True, False, False
+        assert_same(relabel(keys, order="sorted", wanted=wanted), oracle("relabel", keys, order="sorted"), wanted)
 
 
 @orders

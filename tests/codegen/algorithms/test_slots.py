@@ -23,7 +23,7 @@ def groups_like(found, keys):
 def test_direct_slots_use_only_the_bits_that_vary(random, spread, total):
     keys = spread(random.permutation(4096) % 1024)
     found = direct_slots(keys, total)
-    assert (found.total, found.in_order) == (total, True)
+    assert (found.total, found.table) == (total, None)
     assert np.array_equal(found.of_keys, np.unique(keys, return_inverse=True)[1])
     assert direct_slots(keys, total - 1) is None
 

@@ -15,7 +15,7 @@ from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import UINT64, Value, intrinsic, smaller, where
-from plait.ir.primitives import INT64
+from plait.ir.primitives import BOOL, INT64
 
 _BUCKET = 8
 _KEYS_PER_BUCKET = 3  # On average, which fills one bucket in eighty.
@@ -35,6 +35,21 @@ def _clear(b: Builder, chunk: Chunk, slots: Buffer, keys: Buffer) -> None:
     filler = code_of(keys[0])
     for i, lanes in vectors(b, *chunk.span(slots.size)):
         slots.store(i, filler.splat(lanes))
+
+
+def occupied(table: Array) -> Array:
+    """Which slots hold a code of the set."""
+    marks = pooled_empty(len(table), BOOL)
+    _mark_occupied(chunks_for(len(table)), table, marks)
+    marks[-1] = True
+    return marks
+
+
+@routine
+def _mark_occupied(b: Builder, chunk: Chunk, slots: Buffer, marks: Buffer) -> None:
+    filler = slots[slots.size - 1]
+    for i, lanes in vectors(b, *chunk.span(slots.size)):
+        marks.store(i, slots.load(i, lanes) != filler)
 
 
 class HashSet:

@@ -26,6 +26,11 @@ def code_of(key: Value) -> Value:
     return where(magnitude > infinity, -1, where(bits >= sign, sign - magnitude, sign + magnitude))
 
 
+def precedes(key: Value, other: Value) -> Value:
+    """`code_of(key) < code_of(other)`, in fewer steps."""
+    return ~(key >= other) & (key == key) if key.dtype.kind == "f" else key < other
+
+
 def wide_code_of(key: Value) -> Value:
     return code_of(key).to(UINT64)
 

@@ -7,11 +7,12 @@ start and stop of each bucket that still needs sorting.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from plait.codegen.algorithms.keys import keys_of, sorted_sample
-from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for
+from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, index_dtype
 from plait.codegen.algorithms.searching import positions
 from plait.codegen.algorithms.slots import Slots
 from plait.codegen.builder import Builder
@@ -22,6 +23,7 @@ from plait.ir.primitives import INT64
 from plait.runtime.workers import num_threads
 
 MOST_BUCKETS = 2048
+CACHED_BYTES = 2**23  # Of targets that can take writes in any order.
 _SAMPLES_PER_BUCKET = 16
 
 
@@ -32,7 +34,7 @@ def partition_by_sample(keys: Array, buckets: int, moves: Sequence[Array | None]
     splitters = np.sort(np.concatenate([picks, frequent[~frequent != 0] + 1]))
     splitters = splitters[np.append(True, splitters[1:] != splitters[:-1])]
     homes = positions(keys_of(splitters, keys.dtype), keys, pooled_empty(len(keys), UNSIGNED[2]), right=True)
-    bounds = _deal_out(homes, 0, _count(homes, 0, len(splitters) + 1), moves)
+    bounds = _bounds(_deal_out(homes, 0, _count(homes, 0, len(splitters) + 1), moves))
     # The first bucket has no known start, and the last ends where the codes wrap around.
     has_one_code = np.append(False, np.append(splitters[1:], splitters.dtype.type(0)) - splitters == 1)
     return bounds[~has_one_code]
@@ -41,28 +43,49 @@ def partition_by_sample(keys: Array, buckets: int, moves: Sequence[Array | None]
 def partition_by_top_bits(slots: Slots, buckets: int, moves: Sequence[Array | None]) -> tuple[Array, Array] | None:
     """Also gives the low bits of the dealt slots, by which the buckets are to be sorted. None if they are uneven."""
     homes = slots.of_keys
-    shift = 0 if slots.total <= MOST_BUCKETS else (slots.total // min(buckets, MOST_BUCKETS)).bit_length()
+    shift = (slots.total // min(buckets, MOST_BUCKETS)).bit_length()
     counts = _count(homes, shift, (slots.total - 1 >> shift) + 1)
-    low_bits = pooled_empty(len(homes) if shift else 0, UNSIGNED[2] if shift <= 16 else homes.dtype)
-    if not shift:
-        return _deal_out(homes, 0, counts, moves)[:0], low_bits
     if counts.sum(axis=0).max() > len(homes) // min(buckets // 4, 8 * num_threads()):
         return None
-    return _deal_out(homes, shift, counts, [homes, low_bits, *moves]), low_bits
+    low_bits = pooled_empty(len(homes), UNSIGNED[2] if shift <= 16 else homes.dtype)
+    return _bounds(_deal_out(homes, shift, counts, [homes, low_bits, *moves])), low_bits
+
+
+def sort_by_counting(slots: Slots, moves: Sequence[Any]) -> bool:
+    """Gives each slot a bucket, which leaves nothing to sort. False if the cache could not hold so many."""
+    homes = slots.of_keys
+    cached = sum(target.nbytes for target in moves[1::2]) <= CACHED_BYTES
+    if slots.total > MOST_BUCKETS and not (cached and slots.total * chunks_for(len(homes), 1) <= len(homes)):
+        return False
+    _deal_out(homes, 0, _count(homes, 0, slots.total), moves)
+    return True
 
 
 def _count(homes: Array, shift: int, buckets: int) -> Array:
     """How many elements each chunk has for each bucket."""
-    counts = pooled_empty((chunks_for(len(homes), 2), buckets), INT64)
+    counts = pooled_empty((chunks_for(len(homes), 1 + (buckets <= MOST_BUCKETS)), buckets), index_dtype(len(homes)))
     _count_homes(len(counts), homes, shift, counts)
     return counts
 
 
 def _deal_out(homes: Array, shift: int, counts: Array, moves: Sequence[Array | None]) -> Array:
-    sizes = counts.sum(axis=0)
-    starts = sizes.cumsum() - sizes
-    _deal(len(counts), homes, shift, counts.cumsum(axis=0) - counts + starts, *moves)
-    return np.stack([starts, starts + sizes], axis=1)
+    """Gives the end of each bucket."""
+    _counts_to_cursors(1, counts, counts.shape[1])
+    _deal(len(counts), homes, shift, counts, *moves)
+    return counts[-1, :]
+
+
+def _bounds(ends: Array) -> Array:
+    bounds = np.zeros((len(ends), 2), INT64)
+    bounds[1:, 0], bounds[:, 1] = ends[:-1], ends
+    return bounds
+
+
+@routine
+def _counts_to_cursors(b: Builder, chunk: Chunk, counts: Buffer, buckets: Value) -> None:
+    total = b.variable(0, counts.dtype)
+    with b.loop(0, buckets) as bucket, b.loop(bucket, counts.size, buckets) as at:
+        counts[at], total.value = total.value, total.value + counts[at]
 
 
 @routine
@@ -82,4 +105,4 @@ def _deal(b: Builder, chunk: Chunk, homes: Buffer, shift: Value, cursors: Buffer
         cursor[home] = place + 1
         for source, target in zip(moves[::2], moves[1::2], strict=True):
             target[place] = (i if source is None else source[i]).to(target.dtype)
-            target.prefetch(place + 64 // target.dtype.itemsize, write=True)
+            target.prefetch(place.to(INT64) + 64 // target.dtype.itemsize, write=True)

@@ -6,7 +6,8 @@ the distinct keys are ever sorted. Otherwise all keys are sorted, and their runs
 
 from __future__ import annotations
 
-from plait.codegen.algorithms.keys import code_of
+from plait.codegen.algorithms.hashing import occupied
+from plait.codegen.algorithms.keys import code_of, keys_of
 from plait.codegen.algorithms.loops import Array, chunks_for, index_dtype, vectors
 from plait.codegen.algorithms.moves import AHEAD, marked, marks_before, number, prefetching, take
 from plait.codegen.algorithms.slots import Slots, direct_slots, hashed_slots
@@ -15,7 +16,7 @@ from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import Value, larger, smaller, where
-from plait.ir.primitives import BOOL, INT64
+from plait.ir.primitives import BOOL, INT64, DType
 
 type Parts = tuple[Array | None, Array | None, Array | None, Array | None]
 type Wanted = tuple[bool, bool, bool, bool]
@@ -31,10 +32,24 @@ def relabel(keys: Array, *, order: str, wanted: Wanted) -> Parts:
     needs_positions = by_appearance or wanted[1] or wanted[2]
     # Without positions a sort is twice as quick, and only a table that stays in the cache beats it.
     room = len(keys) if needs_positions else len(keys) // 16
-    if len(keys) >= SLOTS_FROM and (slots := direct_slots(keys, 4 * room) or hashed_slots(keys, room // 8)):
+    # The code of a float lacks the sign of a zero, which only the first appearance tells.
+    needs_tally = by_appearance or wanted[2] or wanted[3] or keys.dtype.kind == "f"
+    if len(keys) >= SLOTS_FROM and (slots := direct_slots(keys, 4 * room) or hashed_slots(keys, room // 4)):
+        if slots.table is not None and not needs_tally:
+            return _from_table(slots.table, slots.of_keys, keys.dtype, wanted)
         return _from_slots(keys, slots, by_appearance, wanted)
     values, positions = in_order(keys, [keys, None]) if needs_positions else [sorted_values(keys)] * 2
     return _from_runs(values, positions, by_appearance, wanted)
+
+
+def _from_table(table: Array, slots: Array, dtype: DType, wanted: Wanted) -> Parts:
+    used, _ = marked(occupied(table))
+    distinct = keys_of(take(table, used), dtype)
+    distinct, used = in_order(distinct, [distinct, used])
+    # The codes have been read, and a number is no wider than a code.
+    numbering = table.view(index_dtype(len(used))) if table.itemsize == 8 else table
+    numbers = take(number(numbering, used), slots, INT64) if wanted[1] else None
+    return distinct if wanted[0] else None, numbers, None, None
 
 
 def _from_slots(keys: Array, slots: Slots, by_appearance: bool, wanted: Wanted) -> Parts:
@@ -52,7 +67,7 @@ def _from_slots(keys: Array, slots: Slots, by_appearance: bool, wanted: Wanted) 
     if by_appearance:
         first, used = in_order(first, [first, used])
     distinct = take(keys, first)
-    if not by_appearance and not slots.in_order:
+    if not by_appearance and slots.table is not None:
         distinct, used, *moved = in_order(distinct, [distinct, used, *[first] * want_first])
         first = moved[0] if moved else first
     return (

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait.codegen.algorithms.keys import code_of, wide_code_of
+from plait.codegen.algorithms.keys import code_of, precedes, wide_code_of
 from plait.codegen.algorithms.loops import Array, bit_length, chunks_for, vectors
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import UINT64, Value, larger, smaller, where
-from plait.ir.primitives import FLOAT64, INT64
+from plait.ir.primitives import FLOAT64, INT64, DType
 
 SEARCH_LANES = 32  # Enough to overlap the waits for memory.
 NUMPY_BELOW = 128  # Values.
@@ -27,11 +27,11 @@ _STEPS, _IS_RUN, _START_SHIFT = 63, 64, 7
 _HUGE = 1e300
 
 
-def search(table: Array, values: Array, *, side: str) -> tuple[Array]:
+def search(table: Array, values: Array, *, side: str, dtype: DType = INT64) -> tuple[Array]:
     """`np.searchsorted`, for a table and values of one dtype."""
     if values.size < NUMPY_BELOW or not len(table):
-        return (np.asarray(table.searchsorted(values, "right" if side == "right" else "left")),)
-    return (positions(table, values, pooled_empty(values.shape, INT64), right=side == "right"),)
+        return (np.asarray(table.searchsorted(values, "right" if side == "right" else "left"), dtype),)
+    return (positions(table, values, pooled_empty(values.shape, dtype), right=side == "right"),)
 
 
 def positions(table: Array, values: Array, out: Array, *, right: bool) -> Array:
@@ -43,7 +43,7 @@ def positions(table: Array, values: Array, out: Array, *, right: bool) -> Array:
 def directory_for(table: Array, searches: int) -> Array:
     """A directory of a table that is not empty, as fine as so many searches can pay for."""
     cells = 1 << max(1, min(max(4 * len(table), 2**12), searches // 32).bit_length() - 1)
-    directory = pooled_empty(cells + 1, UINT64)
+    directory = pooled_empty(cells + 1, INT64)
     _fill_directory(chunks_for(16 * cells), table, directory)
     return directory
 
@@ -92,19 +92,21 @@ class Searcher:
 
     def position(self, value: Value, *, right: bool) -> Value:
         """Where each lane of `value` belongs in the table."""
-        b, code, cell = value.builder, code_of(value), self._scale.cell_of(value)
+        b, cell = value.builder, self._scale.cell_of(value)
         entry = self._entries[cell]
         start = entry >> _START_SHIFT
-        found = _halve(self._table, start, entry & _STEPS, lambda x: code_of(x) <= code if right else code_of(x) < code)
+        found = _halve(
+            self._table, start, entry & _STEPS, lambda x: ~precedes(value, x) if right else precedes(x, value)
+        )
         position, in_run = b.variable(found), entry & _IS_RUN != 0
         with b.when(in_run.any()):
             position.value = where(in_run & (found > start), self._entries[cell + 1] >> _START_SHIFT, found)
-        return position.value.to(INT64)
+        return position.value
 
 
 def _halve(table: Buffer, start: Value, steps: Value, comes_before: Callable[[Value], Value]) -> Value:
     """The position of the first key that does not come before, if that is less than `2**steps` after `start`."""
-    b, length = table.builder, table.size.to(UINT64)
+    b, length = table.builder, table.size
     position, half = b.variable(start), b.variable((1 << steps >> 1).splat(start.lanes))
     with b.forever() as done:
         done.when((half.value == 0).all())
@@ -120,7 +122,7 @@ def _fill_directory(b: Builder, chunk: Chunk, table: Buffer, entries: Buffer) ->
 
     def start_of(cell: Value) -> Value:
         wanted = cell.to(UINT64)
-        return _halve(table, wanted.like(0), bit_length(table.size), lambda key: scale.cell_of(key) < wanted)
+        return _halve(table, cell.like(0), bit_length(table.size).to(INT64), lambda key: scale.cell_of(key) < wanted)
 
     # The entry after the last cell marks the table's end.
     first, stop = chunk.span(scale.last_cell.to(INT64) + 2)
@@ -131,7 +133,7 @@ def _fill_directory(b: Builder, chunk: Chunk, table: Buffer, entries: Buffer) ->
     with b.loop(stop - 1, first - 1, -1) as cell:
         start = entries[cell]
         length = larger(end.value, start) - start
-        fields = b.variable(bit_length(length))
+        fields = b.variable(bit_length(length).to(INT64))
         with b.when(length > 3), b.when(code_of(table[start]) == code_of(table[end.value - 1])):
             fields.value = _IS_RUN | 1
         entries[cell], end.value = start << _START_SHIFT | fields.value, start

@@ -16,6 +16,7 @@ from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import UINT64, Value, smaller
 from plait.ir.primitives import BOOL
 
+HASH_FROM = 2**13  # Keys. Fewer are sorted sooner than their sample is judged.
 _MOST_GAPS = 4
 _PATIENCE = 8  # Full buckets in a row, at which a hash table counts as too small.
 
@@ -23,7 +24,7 @@ _PATIENCE = 8  # Full buckets in a row, at which a hash table counts as too smal
 class Slots(NamedTuple):
     of_keys: Array
     total: int
-    in_order: bool  # Whether a greater key has a later slot.
+    table: Array | None = None  # The hash table, if any. Otherwise a greater key has a later slot.
 
 
 def direct_slots(keys: Array, most: int) -> Slots | None:
@@ -43,7 +44,7 @@ def direct_slots(keys: Array, most: int) -> Slots | None:
             return None
     slots = pooled_empty(len(keys), index_dtype(count))
     _pack(chunks_for(len(keys)), keys, slots, count, low, *[word for field in fields for word in field])
-    return Slots(slots, count, in_order=True)
+    return Slots(slots, count)
 
 
 def _trailing_zeros(bits: int) -> int:
@@ -76,13 +77,13 @@ def _pack(b: Builder, chunk: Chunk, keys: Buffer, slots: Buffer, count: Value, l
 
 def hashed_slots(keys: Array, most: int) -> Slots | None:
     """For keys of which at most about `most` are distinct. If the sample misled, the table fills and this gives up."""
-    capacity = _expected_distinct(keys)
-    if capacity > most:
+    # The guess is about twice too high, and a table can take twice its capacity.
+    if len(keys) < HASH_FROM or (expected := _expected_distinct(keys)) > 4 * most:
         return None
-    table, overflowed = new_table(keys, capacity), np.zeros(1, BOOL)
+    table, overflowed = new_table(keys, min(expected, most)), np.zeros(1, BOOL)
     slots = pooled_empty(len(keys), index_dtype(len(table)))
     _insert(chunks_for(len(keys)), table, keys, slots, overflowed)
-    return None if overflowed[0] else Slots(slots, len(table), in_order=False)
+    return None if overflowed[0] else Slots(slots, len(table), table)
 
 
 def _expected_distinct(keys: Array) -> int:
@@ -90,7 +91,7 @@ def _expected_distinct(keys: Array) -> int:
 
     This is twice Chao's lower bound, times how far the sample is from what equally frequent keys would give.
     """
-    sample = sorted_sample(keys, 4 * int(len(keys) ** 0.5))
+    sample = sorted_sample(keys, 8 * int(len(keys) ** 0.5))
     edges = np.concatenate([[True], sample[1:] != sample[:-1], [True]]).nonzero()[0]
     _, once, twice, thrice, *_ = np.bincount(edges[1:] - edges[:-1], minlength=4).tolist()
     unevenness = max(1, 1.5 * once * thrice / (twice + 1) ** 2)

@@ -9,7 +9,7 @@ import numpy as np
 from plait.codegen.algorithms.keys import code_of
 from plait.codegen.algorithms.loops import Array, chunks_for, true_lanes, vectors
 from plait.codegen.algorithms.moves import as_bits, copy
-from plait.codegen.algorithms.partition import partition_by_sample, partition_by_top_bits
+from plait.codegen.algorithms.partition import partition_by_sample, partition_by_top_bits, sort_by_counting
 from plait.codegen.algorithms.segments import sort_columns, sort_values
 from plait.codegen.algorithms.slots import direct_slots
 from plait.codegen.builder import Builder
@@ -28,14 +28,14 @@ _CHECK_ORDER_FROM = 512
 def sort(keys: Array, *payloads: Array, wanted: tuple[bool, bool]) -> tuple[Array | None, ...]:
     """The keys in order along the last axis and their stable permutation, as `wanted`, then each payload in that order.
 
-    NaN comes last. Payloads go with one-dimensional keys only, and have their length.
+    NaN comes last. Payloads go with one-dimensional keys only, and are at least as long.
     """
-    if payloads and (keys.ndim != 1 or any(payload.shape != keys.shape for payload in payloads)):
-        raise ValueError("payloads need one-dimensional keys of their own length")
+    if payloads and (keys.ndim != 1 or any(len(payload) < len(keys) for payload in payloads)):
+        raise ValueError("payloads need one-dimensional keys that are no longer than they are")
     want_values, want_order = wanted
     if not want_order and not payloads:
         return sorted_values(keys) if want_values else None, None
-    columns = in_order(keys, [*[keys] * want_values, *[None] * want_order, *payloads])
+    columns = in_order(keys, [*[keys] * want_values, *[None] * want_order, *(x[: len(keys)] for x in payloads)])
     return columns[0] if want_values else None, columns[want_values] if want_order else None, *columns[sum(wanted) :]
 
 
@@ -61,7 +61,11 @@ def in_order(keys: Array, sources: list[Array | None]) -> list[Array]:
 def _sort_long_row(keys: Array, moves: list[Any], keys_come_first: bool) -> None:
     buckets = len(keys) // BUCKET_SIZE + 4 * num_threads()
     slots = direct_slots(keys, 4 * len(keys))
-    if slots and (dealt := partition_by_top_bits(slots, buckets, moves)):
+    if slots and sort_by_counting(slots, moves):
+        return
+    dealt = slots and partition_by_top_bits(slots, buckets, moves)
+    del slots  # Its memory is needed.
+    if dealt:
         bounds, dealt_keys = dealt
     elif keys_come_first:
         bounds, dealt_keys = partition_by_sample(keys, buckets, moves), moves[1].view(keys.dtype)

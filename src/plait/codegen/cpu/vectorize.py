@@ -26,6 +26,7 @@ from plait.ir.kernel import (
     Loop,
     Number,
     Run,
+    Span,
     Statement,
     Store,
     accessed,
@@ -53,6 +54,10 @@ def register_bytes() -> int:
 
 def is_predicate(loop: Loop) -> bool:
     return isinstance(loop.variable, Run) and loop.variable.is_mask
+
+
+def _is_segment(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and isinstance(statement.variable, Span)
 
 
 def collapse(body: list[Statement], plan: Plan) -> list[Statement]:
@@ -219,6 +224,8 @@ class Vectorizer:
             registers = 2
         if ordered_folds(loop):
             lanes = 64 * min(registers, 2) // itemsize
+        elif registers == 4 and cost <= HEAVY_BODY / 2 and any(_is_segment(inner) for inner in loop.body):
+            lanes = register_bytes() * 8 // itemsize  # each further pass would mispredict the segment's end again
         else:
             lanes = register_bytes() * (registers if has_mask_registers() else min(registers, 2)) // itemsize
         if isinstance(variable, Index) and isinstance(extent, int):
