@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from differential import agrees
+from samples import function
 
 import plait
 
@@ -51,6 +52,12 @@ def test_one_cheap_operation_is_not_worth_tracing_at_any_size():
         return x + 1
 
     assert plait.explain(f, np.ones(4_000_000), []).level == "numpy"
+
+
+@pytest.mark.parametrize("source", ["np.fft.fft2(x)", "x @ x @ x", "x.partition(2)", "np.zeros(x.shape)"])
+def test_library_calls_and_zeros_are_left_to_numpy_unless_there_is_other_work(source):
+    levels = [plait.explain(function(source + more), np.ones((300, 300))).level for more in ("", ", x + 1")]
+    assert levels == ["numpy", "replay"]
 
 
 def test_steps_must_not_cost_more_than_the_replay_saves():

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from plait.ir.graph import Graph, Node
-from plait.ir.primitives import PRIMITIVES
-from plait.ir.sizes import Shape, product
+from plait.ir.ops import constant_of
+from plait.ir.primitives import PRIMITIVES, is_elementwise
+from plait.ir.sizes import Shape, product, symbols
 from plait.tracing.extents import estimate
 
 HOOK = 6_000  # one instrumented instruction
@@ -19,6 +20,7 @@ STEP = 40  # one read, guard or scalar operation in a replay
 SMALL_CALL = 600  # what a replay saves by not calling NumPy
 SLACK = 6_000  # what a replay may lose
 SAVING_A_TWISTER = 150_000  # reading the state of a Mersenne Twister, which a replay does before it draws
+FEW_HOOKS = 12  # for each operation; with more, a replay gains by skipping the Python
 SMALL_COPY = 4_096  # elements that cost no more to copy than a few NumPy calls do to start
 
 # How far a call may fall behind NumPy before tracing stops. A replay repays much, and a retrace nothing.
@@ -41,6 +43,7 @@ class Ledger:
     launches: int = 0
     twisters: int = 0
     array_operations: int = 0  # those on more than scalars
+    delegated_operations: int = 0  # those of them that a kernel cannot do faster
     pending_operations: int = 0  # since the last commit
     pending_savings: int = 0
     unlaunched_elements: int = 0  # since the last launch
@@ -80,10 +83,13 @@ class Ledger:
         saving = max((_least_time(node, count) for node, _, count in visits), default=0)
         saving -= max(one_pass - self.longest_pass, 0)
         self.longest_pass = max(self.longest_pass, one_pass)
+        if delegated := _is_delegated(nodes):
+            saving = 0
         self.spent += OPERATION
         self.elements += elements
         self.saved += saving
         self.array_operations += any(shape for _, shape, _ in visits)
+        self.delegated_operations += delegated
         self.pending_operations += 1
         self.pending_savings += saving
         self.unlaunched_elements += elements
@@ -123,6 +129,9 @@ class Ledger:
 
     def replay_pays(self, steps: int) -> bool:
         """A launch costs about as much as one NumPy call on a small array, and much more than one on scalars."""
+        operations = self.delegated_operations
+        if 0 < operations == self.array_operations and self.spent <= operations * (OPERATION + FEW_HOOKS * HOOK):
+            return False
         gain = self.elements + self.array_operations * SMALL_CALL + SLACK
         few_launches = self.launches < self.array_operations or self.elements > self.spent
         return few_launches and gain >= steps * STEP + self.twisters * SAVING_A_TWISTER
@@ -140,6 +149,13 @@ class Ledger:
 _IRREGULAR = {"gather", "scatter", "deal", "expand", "scan", "reduce_segments", "sort", "relabel", "search", "member"}
 _EXACT = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "sqrt", "square", "reciprocal"}
 _EXACT |= {"negative", "positive", "absolute", "maximum", "minimum", "floor", "ceil", "trunc", "rint", *PRIMITIVES}
+
+
+def _is_delegated(nodes: list[Node]) -> bool:
+    """Whether an operation is a library call, or only makes zeros, whose pages NumPy leaves untouched."""
+    if any(node.op == "call" for node in nodes):
+        return not any(symbols(*node.shape) for node in nodes if is_elementwise(node.op) and node.op != "convert")
+    return bool(nodes[-1].shape) and constant_of(nodes[-1]) == 0
 
 
 def _rounds_differently(node: Node) -> bool:
