@@ -3,15 +3,18 @@
 import contextlib
 import inspect
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from contract_cases import assert_same
-from differential import outcome
+from differential import forced, outcome
+from samples import function
 
 import plait
 from benchmarks.calls import LAYOUTS, MOST_USED, Inputs, along_each_axis, function_of, lines
+from plait.frontend.draws import METHODS
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
 from plait.numpy.lapack import lapack
@@ -56,9 +59,19 @@ def agree(jitted, names, inputs, line, change=lambda value: value):
     return wanted[0]
 
 
+def agree_or_decline(reasons, jitted, *case):
+    """Work may run in NumPy only for one of the `reasons`, and the rest must still be right."""
+    try:
+        agree(jitted, *case)
+    except plait.FallbackError as error:
+        assert [line for line in str(error).splitlines()[1:] if not re.search(reasons, line)] == []
+        with forced():
+            agree(plait.jit(jitted.__wrapped__), *case)
+
+
 def compiled(calls):
-    function, names = function_of([call for written in calls for call in along_each_axis(written)])
-    return plait.jit(function, strict=True), names
+    plain, names = function_of([call for written in calls for call in along_each_axis(written)])
+    return plait.jit(plain, strict=True), names
 
 
 def with_special_values(value):
@@ -80,27 +93,55 @@ def test_it_compiles_once_for_any_length(line):
     for rows in (6, 8):
         assert not isinstance(agree(jitted, names, Inputs(rows, 4), line), type), "NumPy raises"
     assert plait.stats(jitted).traces == 1 + ("a" in names)  # a trailing length is a constant until it varies
-    with contextlib.suppress(plait.FallbackError):  # a check on the data may hand these to NumPy
-        agree(jitted, names, Inputs(8, 4), line, with_special_values)
+    agree_or_decline("a check on the data failed", jitted, names, Inputs(8, 4), line, with_special_values)
 
 
 @pytest.mark.parametrize(("line", "dtype", "layout"), each_line(OTHER_DTYPES, LAYOUTS[1:]))
 def test_other_dtypes_and_layouts(line, dtype, layout):
-    # NumPy computes many functions of the narrowest types in float16, which does not compile.
-    with contextlib.suppress(*[plait.FallbackError] * (dtype in ("?", "u1"))):
-        agree(*compiled(line.calls), Inputs(7, 4, dtype, layout), line)
+    reasons = "the dtype float16|booleans are raised to a power|the values are not real numbers"
+    agree_or_decline(reasons, *compiled(line.calls), Inputs(7, 4, dtype, layout), line)
 
 
 @pytest.mark.parametrize(("line", "rows"), each_line("01"))
 def test_no_rows_and_one_row(line, rows):
-    with contextlib.suppress(plait.FallbackError):  # where NumPy warns, it is left to do so
-        agree(*compiled(line.calls[:1]), Inputs(int(rows), 4), line)
+    reasons = "the shapes or indices do not fit|a check on the data failed|the vector is empty"  # NumPy mostly warns
+    agree_or_decline(reasons, *compiled(line.calls[:1]), Inputs(int(rows), 4), line)
 
 
 @pytest.mark.parametrize("line", [case for case in each_line() if allows_complex(registered(case.values[0].name))])
 def test_complex_numbers(line):
-    with contextlib.suppress(plait.FallbackError):  # as for an order, or for most transcendental functions
-        agree(*compiled(line.calls), Inputs(6, 4, "c16"), line._replace(exact=False))
+    ordering = "(gt|less|greater|f?max|f?min)(_equal|imum)?"
+    transcendental = "(arc)?(sin|cos|tan)h?|exp2|expm1|log(2|10|1p)|float_power|sign"
+    reasons = f": ({ordering}|{transcendental}):? (it )?does not compile for complex"
+    reasons += "|discards the imaginary part|complex numbers are not added|no small whole exponent"
+    agree_or_decline(reasons, *compiled(line.calls), Inputs(6, 4, "c16"), line._replace(exact=False))
+
+
+# Any other distribution is given a 3 for each parameter that has no default.
+DRAWS = {
+    **dict.fromkeys(("binomial", "negative_binomial"), "5, 0.3, size=len(v)"),
+    **dict.fromkeys(("geometric", "logseries"), "v"),
+    **dict.fromkeys(("permutation", "permuted", "shuffle", "dirichlet"), "v"),
+    **dict.fromkeys(("rand", "randn"), "len(v), 2"),
+    "triangular": "0, v, 1",
+    "multinomial": "5, v / 99",
+    "multivariate_normal": "v[:2], np.eye(2), 3",
+    "multivariate_hypergeometric": "[4, 5], 3, len(v)",
+    "seed": "len(v)",
+}
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in METHODS for name in METHODS[kind]])
+def test_every_draw_replays(kind, name):
+    _, *parameters = inspect.signature(METHODS[kind][name]).parameters.values()
+    given = DRAWS.get(name, "3, " * sum(p.default is p.empty for p in parameters) + "size=len(v)")
+    plain, v = function(f"g.{name}({given})", "v, g"), Inputs(6, 4).value("v")
+    jitted, outcomes = plait.jit(plain, strict=True), []
+    for draw in (jitted, plain):
+        values, generator = v.copy(), kind(np.random.MT19937(0))
+        outcomes.append((draw(values, generator), draw(values, generator), values, generator.random()))
+    assert_same(*outcomes)
+    assert plait.stats(jitted).traces == 1
 
 
 NAMES = list(dict.fromkeys(line.name for line in lines()))
