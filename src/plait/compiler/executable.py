@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from plait.codegen.cpu.program import Program
 from plait.codegen.cpu.support import metered
+from plait.compiler.columns import merge_columns
 from plait.compiler.complex import split_complex
 from plait.compiler.fuse import fuse
 from plait.compiler.indices import lighten_indices
 from plait.compiler.isolate import isolate
+from plait.compiler.joins import fold_joins
 from plait.compiler.lifetimes import planned_peak
 from plait.compiler.memory import plan_memory
 from plait.compiler.parallelize import parallelize
@@ -30,7 +32,8 @@ from plait.ir.verify import verify
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
-GRAPH_PASSES = (split_complex, simplify, limit_zeros, lighten_indices, carry_payloads, parallelize, isolate)
+_FOR_ANY_TARGET = (split_complex, simplify, merge_columns, fold_joins)
+GRAPH_PASSES = (*_FOR_ANY_TARGET, limit_zeros, lighten_indices, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 
 
@@ -47,7 +50,7 @@ class Target(NamedTuple):
     def graph_passes(self) -> list[Callable[[Graph], Graph]]:
         if not self.cuda:
             return list(GRAPH_PASSES)
-        return [split_complex, simplify, functools.partial(spread, deterministic=self.deterministic), isolate]
+        return [*_FOR_ANY_TARGET, functools.partial(spread, deterministic=self.deterministic), isolate]
 
 
 CPU = Target()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from plait.codegen.statements import LOAD_COST, op_cost
 from plait.compiler.estimate import Estimates, can_inline
+from plait.compiler.joins import is_folded_join
 from plait.compiler.lower import Domains, Effect, Fold, as_size, define, is_short, is_total
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
@@ -38,6 +39,7 @@ _ROUND_TRIP_COST = 12  # of storing an element and loading it again, in instruct
 _GATHERED_REUSE = 8  # how often an element of a table is assumed to be gathered
 _LARGEST_KERNEL = 1200  # in instructions; LLVM's time grows faster than a kernel's length
 _EFFECT_LENGTH = 10  # of a store or a total, with its loads
+_MOST_BENT_USES = 9  # each adds to the work at the start of every piece of a row
 _NEARBY = 8  # joining a kernel much further on would keep buffers alive for long
 
 Path = tuple[Varying, ...]
@@ -126,6 +128,8 @@ class _Fuser:
             return "too many masks and repeats would be nested"
         if any(sizes.nesting(*use.element.at) >= sizes.DEEPEST_INDEX for use in uses):
             return "its index would be nested too deeply"
+        if is_folded_join(node) and (len(uses) > _MOST_BENT_USES or not all(map(_reads_along_rows, uses))):
+            return "its pieces could not be read in whole vectors"
         counts = Counter(use.group for use in uses)
         if any(group.length + count * _length(node) > _LARGEST_KERNEL for group, count in counts.items()):
             return "the kernel would take too long to compile"
@@ -275,6 +279,17 @@ class _Fuser:
 def _length(node: Node) -> float:
     """The instructions that one element of `node` adds to a kernel."""
     return SHORT_AXIS if node.op == "reduce" else op_cost(node)
+
+
+def _reads_along_rows(use: Use) -> bool:
+    """Whether the last index is constant, or steps evenly with the innermost loop and no other."""
+    *rows, at = use.element.at
+    if not any(isinstance(atom, Varying) for atom in sizes.atoms(at)):
+        return True
+    step, rest = sizes.split(at, loop := use.path[-1])
+    others = [atom for atom in sizes.atoms(rest) if isinstance(atom, Varying)]
+    plain = isinstance(loop, sizes.Index) and isinstance(step, int) and loop not in sizes.atoms(*rows)
+    return plain and not others
 
 
 def _fits(group: Group, effect: Effect) -> bool:

@@ -226,10 +226,17 @@ class Domains:
             _, values, *indices = inputs
             loops, at = self._visit(values, self._expansion(*(indices if indices[0].shape else ()), values))
             distinct = len(indices) == 1 and ops.all_distinct(indices[0])
-            store = Store(
-                Element(node, _selection(indices, at, node.shape)), resolve(values, at), node["combiner"], distinct
+            places = [(at, resolve(values, at))]
+            if distinct and len(values.shape) > 1 and _has_columns(values):
+                loops, places = (
+                    loops[:-1],
+                    [((*at[:-1], k), resolve(x, (*at[:-1], 0))) for k, x in enumerate(values.inputs)],
+                )
+            stores = tuple(
+                Store(Element(node, _selection(indices, at, node.shape)), value, node["combiner"], distinct)
+                for at, value in places
             )
-            yield Effect(loops, (store,), chunks=None if distinct or node.attributes.get("unordered") else 1)
+            yield Effect(loops, stores, chunks=None if distinct or node.attributes.get("unordered") else 1)
         elif node.op == "deal":
             values, *indices = inputs
             loops, at = self._visit(values, self._expansion(*(i for i in indices if i.shape), values))
@@ -268,6 +275,13 @@ def _factors(node: Node) -> tuple[Shape, ...] | None:
             extent = largest
         result.append((*factors, extent))
     return tuple(result) if any(len(axis) > 1 for axis in result) else None
+
+
+def _has_columns(node: Node) -> bool:
+    """Whether the inputs of `node` are its columns, as the two parts of complex numbers are."""
+    if node.op != "assemble" or not 1 < len(node.inputs) < SHORT_AXIS or node.shape[-1] != len(node.inputs):
+        return False
+    return all(corner[-1] == number for number, corner in enumerate(node["corners"]))
 
 
 def _row_inputs(node: Node) -> Sequence[Node]:

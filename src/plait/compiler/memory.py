@@ -89,7 +89,7 @@ class _Planner:
         places = loads | {store.element.at for store in stores}
         # Or their neighbors along a last axis that is written out, as the two parts of a complex number are.
         one_row = len({at[:-1] for at in places}) == 1 and all(at and isinstance(at[-1], int) for at in places)
-        together = (len(stores) == len(places) == 1) or (one_row and new.op == "assemble")
+        together = (len(stores) == len(places) == 1) or (one_row and new.op in ("assemble", "scatter"))
         return not loads or (together and all(store.distinct for store in stores))
 
     def _may_live_in(self, chain: _Chain, parameter: Node) -> bool:

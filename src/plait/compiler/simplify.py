@@ -52,7 +52,7 @@ class _Simplifier:
         self._built = set(graph.roots())
         for node in graph.live():
             for given in node.inputs:
-                if not (_part_read_by(node) or (_overwrites_part(node) and given is node.inputs[0])):
+                if not (part_read_by(node) or (_overwrites_part(node) and given is node.inputs[0])):
                     self._built.add(given)
 
     def simpler(self, graph: Graph, node: Node, original: Node) -> Node | None:
@@ -63,7 +63,7 @@ class _Simplifier:
         bypass = bool(node.inputs) and original.inputs[0] not in self._built
         match node.op:
             case "view":
-                x, index = (_part_read_by(node) if bypass else None) or (node.inputs[0], node["index"])
+                x, index = (part_read_by(node) if bypass else None) or (node.inputs[0], node["index"])
                 return _view(graph, x, index, node.shape)
             case "variable":
                 return node.inputs[0]
@@ -78,7 +78,7 @@ class _Simplifier:
         return None
 
 
-def _part_read_by(view: Node) -> tuple[Node, Shape] | None:
+def part_read_by(view: Node) -> tuple[Node, Shape] | None:
     """The one written part of an array that a view lies in, and the view's index map into that part."""
     if view.op != "view":
         return None

@@ -1,7 +1,7 @@
 """Arrays that are shifted, extended or repeated.
 
 On an outer axis, a shift is an index map, which fuses and costs nothing in the inner loop. On the innermost axis
-it would break up vector loads, so there the pieces are joined instead.
+the pieces are joined instead, and `compiler.joins` decides where an index map is worth breaking up vector loads.
 """
 
 from __future__ import annotations

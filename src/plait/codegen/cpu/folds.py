@@ -6,6 +6,7 @@ from plait.codegen import elementwise
 from plait.codegen.builder import Builder
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.lanes import Lanes
+from plait.codegen.cpu.pieces import intercepts
 from plait.codegen.reductions import Reducer, State, depends_on_order
 from plait.codegen.values import Pointer, Value, larger, where
 from plait.ir.graph import Node
@@ -42,7 +43,7 @@ class Accumulator:
         # other loops they are noted as they come, a vector at a time if each lane has a sum of its own.
         surely_long = all(isinstance(x.variable, Index) and isinstance(x.extent, int) for x in path)
         may_be_short = _is_float_sum(node) and node.op == "reduce" and not surely_long
-        self._steps = steps if may_be_short and spread and len(path) == 1 else None
+        self._steps = steps if may_be_short and spread and len(path) == 1 and not intercepts(path[0]) else None
         self._noted, self._term_lanes = None, 1 if spread else lanes
         if may_be_short and self._steps is None and (spread or type(self._reducer) is not Reducer):
             self._noted = b.variable(0), b.stack(node.dtype, SHORT_AXIS * self._term_lanes + lanes)

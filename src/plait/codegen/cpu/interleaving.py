@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from plait.codegen.cpu.lanes import Lanes, Place, store_masked
+from plait.codegen.cpu.pieces import straight_element
 from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE
 from plait.codegen.values import Value
 from plait.ir import sizes
@@ -22,7 +23,7 @@ def interleaved(body: list[Statement], plan: Plan, across: Varying) -> dict[Stat
     streams: defaultdict[tuple[object, ...], dict[int, Load | Store]] = defaultdict(dict)
     for access in body:
         if isinstance(access, Load) or (isinstance(access, Store) and access.distinct and access.combiner == "assign"):
-            offset = plan.offset(access.element)
+            offset = plan.offset(straight_element(access.element, across))
             stride, shift = sizes.split(offset, across)[0], sizes.terms(offset).get((), 0)
             others = [atom for atom in sizes.atoms(offset - stride * across.size) if isinstance(atom, Varying)]
             plain = all(isinstance(atom, sizes.Index) and atom != across for atom in others)

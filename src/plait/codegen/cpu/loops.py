@@ -14,6 +14,7 @@ from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
+from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate
 from plait.codegen.reductions import combiner_of
@@ -99,8 +100,11 @@ class LoopEmitter:
         value = self.atoms[atom]
         return value + self.b.vector(range(self.lanes.width)) if atom == self._across else value
 
+    def offset(self, element: Element) -> Size:
+        return self.plan.offset(straight_element(element, self._across))
+
     def place(self, element: Element) -> Place:
-        node, offset = element.node, self.plan.offset(element)
+        node, offset = element.node, self.offset(element)
         memory = self.b.table(node.array) if node.op == "literal" else self.memory[node]
         if self._across is None:
             return Place(memory, self.size(offset), self.b.constant(0))
@@ -133,7 +137,7 @@ class LoopEmitter:
                     self.values[element] = across.load(place := self.place(element), self.lanes)
                     prefetch(self, element, place)
                 case Number(element, value):
-                    self.values[element] = self.size(value)
+                    self.values[element] = self.size(straightened(value, self._across) if self._across else value)
                 case Accumulate(element, value, ordinal):
                     accumulator = self.accumulators[element]
                     if element.node.op == "scan":
@@ -172,7 +176,7 @@ class LoopEmitter:
         prefetch(self, group[0].element, place)
 
     def _store(self, store: Store) -> None:
-        value, offset = self.values[store.value], self.plan.offset(store.element)
+        value, offset = self.values[store.value], self.offset(store.element)
         for run, (first, mask, stop) in self._packed.items():
             stride, rest = sizes.split(offset, run)
             plain = stride == 1 and store.combiner == "assign" and mask is self.lanes.mask
@@ -226,7 +230,8 @@ class LoopEmitter:
             if loop in self._tiled:
                 self._tiles(loop, start, stop)
             elif loop in self.widths:
-                self._vectors(loop, start, stop, lambda: self.emit(loop.body, loop.variable))
+                with self._each_piece(loop, start, stop) as piece:
+                    self._vectors(loop, *piece, lambda: self.emit(loop.body, loop.variable))
             else:
                 with self.b.loop(start, stop) as self.atoms[loop.variable]:
                     self.emit(loop.body, loop.variable)
@@ -237,6 +242,20 @@ class LoopEmitter:
         self.nest.append(loop)
         yield
         self.nest.pop()
+
+    @contextlib.contextmanager
+    def _each_piece(self, loop: Loop, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+        """The bounds of each stretch along which the indices are linear."""
+        if not (needed := intercepts(loop)):
+            yield start, stop
+            return
+        position = self.b.variable(start)
+        with self.b.forever() as pieces:
+            self.atoms[loop.variable] = first = position.value
+            pieces.when(first >= stop)
+            self.atoms.update({each: self.size(each.bent) - first * each.slope for each in needed})
+            position.value = end = end_of_piece(needed, loop.variable, stop, self.size)
+            yield first, end
 
     def _tiles(self, loop: Loop, start: Value, stop: Value) -> None:
         """Takes each vector of columns down several rows, so that a transposed access uses all of its cache lines."""
@@ -282,7 +301,7 @@ class LoopEmitter:
         """A mask would have to be shuffled for a strided access, and walked bit by bit for a scatter."""
         if not isinstance(statement, Load | Store):
             return True
-        stride = sizes.split(self.plan.offset(statement.element), loop.variable)[0]
+        stride = sizes.split(self.plan.offset(straight_element(statement.element, loop.variable)), loop.variable)[0]
         return stride in (0, 1) and (isinstance(statement, Load) or statement.distinct)
 
     def _is_settled(self, loop: Loop) -> Value | None:

@@ -28,7 +28,7 @@ _CACHED_TABLE = 1 << 20  # bytes
 
 def prefetch(emitter: LoopEmitter, element: Element, place: Place) -> None:
     """Called beside each access. A wrong guess costs only time, since any address may be prefetched."""
-    offset = emitter.plan.offset(element)
+    offset = emitter.offset(element)
     if indices := {atom for atom in sizes.atoms(offset) if isinstance(atom, Loaded)}:
         if len(indices) == 1 and element.node.op != "literal":
             _follow_index(emitter, element, place, *indices)
@@ -76,7 +76,7 @@ def _follow_index(emitter: LoopEmitter, element: Element, place: Place, index: L
     stored, here = emitter.plan.buffers[source.node], emitter.place(source)
     if stored.strides != row_major(stored.shape) or any(isinstance(a, Loaded) for a in sizes.atoms(*source.at)):
         return
-    scale, rest = map(emitter.size, sizes.split(emitter.plan.offset(element), index))
+    scale, rest = map(emitter.size, sizes.split(emitter.offset(element), index))
     if here.is_uniform and place.stride is not None:
         count, first = 1, here.offset + (_ROWS_AHEAD if place.dense_stride else _ELEMENTS_AHEAD)
         rest = place.offset - scale * emitter.size(index.size)

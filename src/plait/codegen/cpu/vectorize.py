@@ -10,6 +10,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
+from plait.codegen.cpu.pieces import intercepts, straight_element
 from plait.codegen.reductions import depends_on_order
 from plait.codegen.statements import op_cost
 from plait.ir import sizes
@@ -40,7 +41,7 @@ from plait.runtime.loader import host_features
 
 MODEL_LANES = 8
 WIDEST_SHUFFLED_STRIDE = 4
-_GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST = 14, 30, 20
+_GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST, _PIECES_COST = 14, 30, 20, 30
 HEAVY_BODY = 48
 
 
@@ -143,6 +144,8 @@ class Vectorizer:
             return False
         if not all(isinstance(s, Load | Number | Compute) or (isinstance(s, Store) and s.distinct) for s in inner.body):
             return False
+        if intercepts(inner):
+            return False
         offsets = [self._plan.offset(s.element) for s in inner.body if isinstance(s, Load | Store)]
         steps = [(sizes.split(at, loop.variable)[0], sizes.split(at, inner.variable)[0]) for at in offsets]
         return any(down in (1, -1) and not (isinstance(on, int) and abs(on) < 2 * MODEL_LANES) for down, on in steps)
@@ -155,6 +158,7 @@ class Vectorizer:
         if self._may_vectorize(loop):
             step = 1 + self._vector_cost(loop.body, loop.variable)
             cost = math.ceil(_trips(loop) / MODEL_LANES) * step + _ACROSS_LANES_COST * len(loop.folds)
+            cost += 2 * step + _PIECES_COST if intercepts(loop) else 0
             if cost <= best[0]:
                 return cost, [loop]
         return best
@@ -190,14 +194,13 @@ class Vectorizer:
             if isinstance(statement, Loop):
                 total += _trips(statement) * (1 + self._vector_cost(statement.body, variable))
             elif (element := accessed(statement)) is not None:
-                total += self._access_cost(statement, self._plan.offset(element), variable)
+                total += self._access_cost(statement, element, variable)
             else:
                 total += own_cost(statement)
         return total
 
-    @staticmethod
-    def _access_cost(statement: Statement, offset: Size, variable: Varying) -> float:
-        stride, rest = sizes.split(offset, variable)
+    def _access_cost(self, statement: Statement, element: Element, variable: Varying) -> float:
+        stride, rest = sizes.split(self._plan.offset(straight_element(element, variable)), variable)
         if stride == 0 and isinstance(statement, Store):
             masks = [atom for atom in sizes.atoms(rest) if isinstance(atom, Run) and atom.level > variable.level]
             packed = masks and statement.distinct and sizes.split(rest, masks[-1])[0] == 1
@@ -215,7 +218,7 @@ class Vectorizer:
         )
         accesses = (s for s in statements if isinstance(s, Load | Store))
         cost = body_cost(loop)
-        irregular = any(self._access_cost(s, self._plan.offset(s.element), variable) >= _GATHER_COST for s in accesses)
+        irregular = any(self._access_cost(s, s.element, variable) >= _GATHER_COST for s in accesses)
         if irregular or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
             registers = 1
         elif loop is self._outer or isinstance(extent, int):
