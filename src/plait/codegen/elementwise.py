@@ -56,12 +56,17 @@ def _rounding(name: str) -> Row:
     return _on("biu", _same, 0) | _on("f", partial(intrinsic, name))
 
 
+def _unless_nan(a: Value, chosen: Value) -> Value:
+    """LLVM would merge two choices of one scalar into a branch that depends on the data. The sum hides it."""
+    return where(isnan(a), a + 0.0 if (chosen.lanes, a.dtype.kind) == (1, "f") else a, chosen)
+
+
 def _maximum(a: Value, b: Value) -> Value:
-    return where(isnan(a), a, larger(a, b))
+    return _unless_nan(a, larger(a, b))
 
 
 def _minimum(a: Value, b: Value) -> Value:
-    return where(isnan(a), a, smaller(a, b))
+    return _unless_nan(a, smaller(a, b))
 
 
 def _sign(x: Value) -> Value:

@@ -52,3 +52,10 @@ def test_one_key_out_of_place_is_noticed(oracle, assert_same):
 def test_a_shorter_payload_is_refused():
     with pytest.raises(ValueError, match="payloads"):
         sort(np.arange(500), np.arange(499), wanted=(True, True))
+
+
+@pytest.mark.parametrize("bits", [1, 9, 10, 11])
+def test_keys_whose_leading_digits_repeat_each_other(random, oracle, assert_same, bits):
+    digit, rest = random.integers(0, 2**bits, 20_000, np.uint64), random.integers(0, 2**40, 20_000, np.uint64)
+    keys = digit << 64 - bits | digit << 53 - bits | rest
+    assert_same(sort(keys, wanted=(True, True)), oracle("sort", keys))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from plait.codegen.algorithms.digits import sort_by_digits
 from plait.codegen.algorithms.keys import Extremes, wide_code_of
 from plait.codegen.algorithms.loops import UNSIGNED, Array, bit_length, chunks_for, vectors
 from plait.codegen.builder import Builder
@@ -137,7 +138,9 @@ def _order_by_packing(
     for i, lanes in vectors(b, 0, length):
         position = (i + b.vector(range(lanes))).to(UINT64)
         words.store(i, (codes.load(i, lanes) - low) >> dropped << position_bits | position)
-    b.call(sort, words, length, 0, returns=INT32)
+    highest = position_bits + bit_length(high - low) - dropped
+    with b.when(~sort_by_digits(b, words, order.view(UINT64), length, position_bits, highest)):
+        b.call(sort, words, length, 0, returns=INT32)
 
     def tie_ends(at: Value, step: int, end: Value) -> Value:
         """The first index from `at` on, going by `step`, that is `end` or whose code differs in the bits kept."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -147,7 +148,7 @@ def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) ->
         memory[0] = vector.splat(lanes.width)
     if lanes.mask is None:
         group = min(lanes.width, 8)
-        with b.loop(0, lanes.width, group) as first:
+        with b.loop(0, lanes.width, group) if group < lanes.width else contextlib.nullcontext(0) as first:
             for lane in range(group):
                 action(*(memory[first + lane] for memory in spilled))
         return

@@ -231,6 +231,8 @@ class Vectorizer:
             lanes = register_bytes() * 8 // itemsize  # each further pass would mispredict the segment's end again
         else:
             lanes = register_bytes() * (registers if has_mask_registers() else min(registers, 2)) // itemsize
+        if isinstance(variable, Index):  # a narrower step would be mostly bookkeeping
+            lanes = max(lanes, MODEL_LANES * irregular)
         if isinstance(variable, Index) and isinstance(extent, int):
             lanes = min(lanes, 1 << max(extent - 1, 1).bit_length())
         return min(max(lanes, SHORT_AXIS if ordered_folds(loop) else 2), 64)
