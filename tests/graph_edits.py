@@ -139,8 +139,8 @@ class RandomEdits:
         else:
             self.graph.replace(x, self.like(x))
 
-    def arguments(self, lowered):
-        """Mostly small numbers, which are exact in any order and are often in range as indices."""
+    def arguments(self, lowered, wild):
+        """Small numbers, which are exact in any order and often in range as indices. If `wild`, some are any bits."""
         rng = np.random.default_rng(self.random.randrange(2**32))
         usual = self.random.choice([0, 1, 3, 3, 9, 9, 21])
         used = sizes.symbols(*(size for p in lowered.parameters for size in p.shape))
@@ -151,7 +151,12 @@ class RandomEdits:
             values = rng.integers(self.random.choice([0, 0, 0, -2]), self.random.choice([1, 2, 3, 3, 12]), shape)
             if parameter.dtype.kind in "iu" and self.random.random() < 0.1:
                 values = np.where(values == 1, self.random.choice([-(2**63), 2**63 - 1, 2**32]), values)
-            made.append(beside_a_guard_page(np.asarray(values).astype(parameter.dtype), self.random.random() < 0.7))
+            array = beside_a_guard_page(np.asarray(values).astype(parameter.dtype), self.random.random() < 0.7)
+            if wild and (parameter.dtype.kind in "bfc" or parameter.dtype.itemsize == 8):
+                spoiled = array.reshape(-1).view(f"u{min(array.itemsize, 8)}")[:: self.random.choice([1, 3])]
+                spoiled[:] = rng.integers(0, np.iinfo(spoiled.dtype).max, len(spoiled), spoiled.dtype)
+                spoiled[::2] |= ~spoiled.dtype.type(0) >> 1  # NaN, or the largest integer
+            made.append(array)
         return made
 
 
@@ -183,22 +188,38 @@ def run(seed):
     compiled, compared = case.graph.compile(), 0
     # These leave their results open for some data, so they only have to stay in range.
     is_exact = not any(x.op == "search" or (x.op == "convert" and x.inputs[0].dtype.kind == "f") for x in case.graph)
-    for _ in range(6):
-        arguments = case.arguments(lowered)
-        results = compiled._launch(*arguments)
-        if is_exact:
-            try:
-                expected = interpret(lowered, *arguments)
-            except CheckFailed:
-                expected = ()
-            for got, want in zip(results or (), expected, strict=True):
-                assert (got.shape, got.dtype) == (want.shape, want.dtype)
-                if got.dtype.kind in "fc":
-                    np.testing.assert_allclose(got, want, rtol=1e-5)
-                else:
-                    np.testing.assert_array_equal(got, want)
+    for call in range(7):
+        arguments = case.arguments(lowered, wild=call > 4)
+        if call == 4:  # through the public call, which compiles anew for these layouts and explains a failure
+            arguments = [case.random.choice([x.copy("F"), x[::-1] if x.ndim else x]) for x in arguments]
+            results = _called(compiled, arguments)
+        else:
+            results = compiled._launch(*arguments) or ()
+        if is_exact and call <= 4:
+            _compare(results, lowered, arguments)
             compared += bool(results)
     return compared
+
+
+def _called(compiled, arguments):
+    try:
+        results = compiled(*arguments)
+    except (IndexError, ValueError) as error:
+        assert str(error).startswith(("%", "the traced function")), error
+        return ()
+    return results if type(results) is tuple else (results,)
+
+
+def _compare(results, lowered, arguments):
+    try:
+        expected = interpret(lowered, *arguments)
+    except CheckFailed:
+        expected = ()
+    for got, want in zip(results, expected, strict=True):
+        if got.dtype.kind in "fc":
+            np.testing.assert_allclose(got, want, rtol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(got, want, strict=True)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,12 @@ def _compile(graph: ir.Graph, layouts: Layouts) -> Launch:
         given = new.parameter(node["name"], layout.permute(node.shape, order), node.dtype, packing)
         return ops.transpose(new, given, layout.inverse(order))
 
-    launch: Launch = compile_graph(rewrite(graph, copier=copier)).launch
+    adapted = rewrite(graph, copier=copier)
+    orders = {parameter.shape: order for parameter, (order, _) in wanted.items() if order}
+    for at, (node, _) in enumerate(adapted.outputs):
+        if order := orders.get(node.shape):  # it is laid out like that argument, so that loops follow memory
+            adapted.outputs[at] = ir.Output(ops.transpose(adapted, node, order), layout.inverse(order))
+    launch: Launch = compile_graph(adapted).launch
     return (lambda *arrays: launch(*arrays, *literals)) if literals else launch
 
 

@@ -130,12 +130,12 @@ def _filled_in(shape: Shape, like: Sequence[Node]) -> Shape:
 
 @operation
 def _reshape(graph: Graph, x: Node, *, shape: Shape) -> Node:
-    """One unknown dimension takes what the others leave."""
+    """One unknown dimension takes what the others leave. As in NumPy, none of them may be 0."""
     unknown = [axis for axis, size in enumerate(shape) if not shapes.is_named(size)]
     require(len(unknown) <= 1, "the shape may have one unknown dimension at most")
     for axis in unknown:
         others = sizes.product(shape[:axis] + shape[axis + 1 :])
-        require(others != 0, "cannot infer a dimension beside a 0")
+        graph.assume(others - 1)
         shape = (*shape[:axis], sizes.divide(sizes.product(x.shape), others), *shape[axis + 1 :])
     return ops.reshape(graph, x, shape)
 

@@ -69,6 +69,7 @@ def optimized(text: str, machine: Any = None) -> Iterator[tuple[Any, Any]]:
         machine = machine or host
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
+        # llvmlite leaks 1.5 kB for each builder, but a run leaves dangling callbacks in one, so it cannot be reused.
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
             passes.run(module, builder)
         yield machine, module
