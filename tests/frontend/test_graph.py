@@ -188,6 +188,7 @@ def test_arguments_of_any_layout(shifted):
     windows = np.lib.stride_tricks.sliding_window_view(whole.ravel()[:5], 3)
     for x in (whole.T, whole[::-2, ::2], np.broadcast_to(whole[0], (6, 6)), unaligned, windows, whole[:0, :0]):
         assert_array_equal(shifted(x, np.uint8(2)), x + 2, strict=True)
+    assert shifted(whole.T, 2).flags.fnc
     assert shifted([[1]], 2).tolist() == [[3]]
     assert str(inspect.signature(shifted)) == "(x, k)"
 
@@ -200,6 +201,7 @@ def test_arguments_of_any_layout(shifted):
         ([], {"x": [[1]], "q": 1}, TypeError, r"takes \(x, k\)"),
         ([np.ones((2, 2)), 1], {}, TypeError, r"x must be float32\[n, n\], not of float64"),
         ([[[1]], 1.5], {}, TypeError, "k must be uint8"),
+        ([np.ma.ones((1, 1), "f4"), 1], {}, TypeError, "masked"),
         ([None, 1], {}, TypeError, "x must be float32"),
         ([[[1]], 256], {}, OverflowError, "256"),
         ([np.ones((2, 3), "f4"), 1], {}, ValueError, r"x must have the shape \('n', 'n'\) with n = 2, not \(2, 3\)"),
@@ -238,3 +240,19 @@ def test_an_array_too_large_to_count_is_refused(g, x):
     g.returns(g.add("reduce", g.add("broadcast", x, shape=("n",) * 5), combiner="add"))
     with pytest.raises(ValueError, match="too large"):
         g.compile()(np.ones(10_000))
+
+
+def test_sizes_cannot_overflow_in_an_array_that_is_never_built(g, x):
+    flat = g.add("reshape", g.add("broadcast", x, shape=("n",) * 4), shape=(-1,))
+    g.returns(g.add("slice", flat, axis=0, start=-2))
+    assert g.compile()(np.arange(9.0)).tolist() == [7, 8]
+    for length in (2**16, 2**16 + 1, 99_999):
+        with pytest.raises(ValueError, match=r"%1 = broadcast.*too large"):
+            g.compile()(np.ones(length))
+
+
+def test_sizes_cannot_overflow_from_a_broadcast_argument(g):
+    g.returns(g.add("concatenate", *[g.parameter("x", ("n",), "u1")] * 4))
+    compiled, endless = g.compile(), np.broadcast_to(np.uint8(1), 2**62)
+    with pytest.raises(ValueError, match="x is too large"):
+        compiled(endless)

@@ -97,7 +97,7 @@ def _with_conditions(graph: Graph, steps: list[Step]) -> Iterator[Step]:
         *(
             (Limit(shape), set(sizes.symbols(*shape)))
             for size, shape in shapes.items()
-            if size not in arguments and _may_be_huge(size)
+            if size not in arguments and may_be_huge(size)
         ),
         *((Require(size), set(sizes.symbols(size))) for size in graph.assumptions),
     ]
@@ -111,7 +111,7 @@ def _with_conditions(graph: Graph, steps: list[Step]) -> Iterator[Step]:
             pending = [(condition, needs) for condition, needs in pending if needs & unknown]
 
 
-def _may_be_huge(size: sizes.Size) -> bool:
+def may_be_huge(size: sizes.Size) -> bool:
     """One length is never near an overflow, and nor is a small multiple of it."""
     terms = sizes.terms(size).items()
     return any(len(monomial) > 1 or abs(factor) > (1 << 12 if monomial else 1 << 32) for monomial, factor in terms)

@@ -18,7 +18,7 @@ from plait.frontend.instructions import Lowered, Stage, spelled_type
 from plait.ir import graph as ir
 from plait.ir import ops, shapes, sizes
 from plait.ir.graph import Node
-from plait.ir.primitives import Layout
+from plait.ir.primitives import LONGEST_ARRAY, Layout
 from plait.ir.sizes import Atom, Size, Symbol
 from plait.tracing import layout
 
@@ -54,29 +54,32 @@ class CompiledGraph:
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         rest = self._names[len(args) :]
         if len(args) > len(self._names) or kwargs.keys() != set(rest):
-            given = f"{len(args)} by position and {', '.join(kwargs) or 'none'} by name"
-            raise TypeError(f"the graph takes ({', '.join(self._names)}), but was given {given}")
+            raise self._misfit(args, kwargs)
         return *args, *[kwargs[name] for name in rest]
+
+    def _misfit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TypeError:
+        given = f"{len(args)} by position and {', '.join(kwargs) or 'none'} by name"
+        return TypeError(f"the graph takes ({', '.join(self._names)}), but was given {given}")
 
     def _adapt_and_launch(self, args: tuple[Any, ...]) -> tuple[Array, ...]:
         if len(args) != len(self._names):
-            self._in_order(args, {})
+            raise self._misfit(args, {})
         arrays, layouts = zip(*map(_adapted, args, self._graph.parameters), strict=True) if args else ((), ())
         if isinstance(results := self._launch_for(layouts)(*arrays), tuple):
             return results
-        raise self._failure(list(map(_as_declared, arrays, layouts)))
+        raise self._failure(arrays, layouts)
 
-    def _failure(self, arrays: list[Array]) -> Exception:
+    def _failure(self, arrays: Sequence[Array], layouts: Layouts) -> Exception:
         """The launcher says only that it failed. The cause is the first stage at which the graph so far fails too."""
         graph, stages = self._graph, self._stages
-        known = _bind(graph.parameters, arrays)
+        known = _bind(graph.parameters, list(map(_declared_shape, arrays, layouts)))
         for number, size in enumerate(graph.assumptions):
             if isinstance(value := sizes.substitute(size, known), int) and value < 0:
                 label = next(stage.label for stage in stages if number < stage.assumptions)
                 return ValueError(f"{label} needs {size} >= 0, but {_values([size], known)}")
 
         def fails(stage: Stage) -> bool:
-            return not isinstance(_compile(_up_to(graph, stage), (_AS_DECLARED,) * len(arrays))(*arrays), tuple)
+            return not isinstance(_compile(_up_to(graph, stage), layouts)(*arrays), tuple)
 
         if (first := bisect.bisect(stages, False, key=fails)) == len(stages):
             return ValueError("an array would be too large, or a library call has refused its data")
@@ -111,6 +114,8 @@ def _compile(graph: ir.Graph, layouts: Layouts) -> Launch:
 
 def _adapted(argument: Any, parameter: Node) -> tuple[Array, tuple[layout.Order, Layout]]:
     """An array must have the parameter's dtype. Python's numbers, and lists of them, take it on if they can."""
+    if type(argument) is not np.ndarray and isinstance(argument, np.ma.MaskedArray):
+        raise TypeError(f"{parameter['name']} is a masked array, whose mask a graph would ignore")
     array, dtype = np.asarray(argument), parameter.dtype
     if array.dtype != dtype:
         fits = array.dtype.kind in "biu" if dtype.kind in "iu" else np.can_cast(array.dtype, dtype, "same_kind")
@@ -123,22 +128,24 @@ def _adapted(argument: Any, parameter: Node) -> tuple[Array, tuple[layout.Order,
     return (array, ((), packing)) if order == layout.c_order(array.ndim) else (array.transpose(order), (order, packing))
 
 
-def _as_declared(array: Array, adapted: tuple[layout.Order, Layout]) -> Array:
-    return np.asarray(array.transpose(layout.inverse(adapted[0])) if adapted[0] else array, order="C")
+def _declared_shape(array: Array, adapted: tuple[layout.Order, Layout]) -> tuple[int, ...]:
+    return layout.permute(array.shape, layout.inverse(adapted[0])) or array.shape
 
 
-def _bind(parameters: Sequence[Node], arrays: Sequence[Array]) -> dict[Atom, Size]:
+def _bind(parameters: Sequence[Node], given: Sequence[tuple[int, ...]]) -> dict[Atom, Size]:
     """The values of the parameters' symbols. Raises if an argument's shape does not fit."""
     known: dict[Atom, Size] = {}
-    for parameter, array in zip(parameters, arrays, strict=True):
-        for size, length in zip(parameter.shape, array.shape, strict=False):
+    for parameter, shape in zip(parameters, given, strict=True):
+        if max(shape, default=0) >= LONGEST_ARRAY:
+            raise ValueError(f"{parameter['name']} is too large: its shape is {shape}")
+        for size, length in zip(parameter.shape, shape, strict=False):
             if isinstance(symbol := sizes.as_atom(size), Symbol):
                 known.setdefault(symbol, length)
-    for parameter, array in zip(parameters, arrays, strict=True):
-        if tuple(sizes.substitute(size, known) for size in parameter.shape) != array.shape:
-            values = _values(parameter.shape, known) if array.ndim == len(parameter.shape) else ""
+    for parameter, shape in zip(parameters, given, strict=True):
+        if tuple(sizes.substitute(size, known) for size in parameter.shape) != shape:
+            values = _values(parameter.shape, known) if len(shape) == len(parameter.shape) else ""
             expected = f"{shapes.dimensions_of(parameter.shape)}{values and f' with {values}'}"
-            raise ValueError(f"{parameter['name']} must have the shape {expected}, not {array.shape}")
+            raise ValueError(f"{parameter['name']} must have the shape {expected}, not {shape}")
     return known
 
 

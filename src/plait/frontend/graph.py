@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import keyword
 import math
 import operator
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -69,7 +70,8 @@ class Graph:
 
     def parameter(self, name: str, shape: Sequence[Dimension], dtype: DTypeLike) -> Instruction:
         """An argument. Dimensions that share a name must be equal in each call."""
-        require(isinstance(name, str) and name.isidentifier(), f"a parameter's name must be an identifier: {name!r}")
+        is_name = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+        require(is_name, f"a parameter's name must be an identifier, not {name!r}")
         require(name not in self._parameters, f"there is a parameter {name} already")
         instruction = self._draft("parameter", (), {"name": name})
         with blaming(instruction):

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.compiler.schedule import may_be_huge
 from plait.frontend import operations
 from plait.ir import graph as ir
 from plait.ir import shapes, sizes
 from plait.ir.graph import Node, map_sizes
-from plait.ir.primitives import DType, GraphError, Type, require
+from plait.ir.primitives import LONGEST_ARRAY, DType, GraphError, Type, require
 from plait.ir.shapes import Dimensions, Names
-from plait.ir.sizes import Atom, Size
+from plait.ir.sizes import Atom, Shape, Size
 from plait.ir.verify import verify
 
 _NODE_IN_A_MESSAGE = re.compile(r"^%\d+ = .*?\): ")
@@ -136,7 +137,7 @@ def build(graph: ir.Graph, instruction: Instruction, inputs: Sequence[Node], ren
             node = graph.add(op, *inputs, **{name: rename(value) for name, value in primitive.attributes.items()})
         else:
             node = operations.find(op)(graph, *inputs, **_resolved(graph, instruction))
-        shapes.require_modest(node.shape)
+        shapes.require_modest(node.shape + (2,) * (node.dtype.kind == "c"))  # the parts become an axis
         for size in itertools.islice(reversed(graph.assumptions), len(graph.assumptions) - assumed):
             require(not sizes.nonnegative(-size - 1), "the sizes can never fit")
         return node
@@ -182,11 +183,14 @@ def lower(instructions: Iterable[Instruction], outputs: Sequence[Instruction], a
                 graph.assume(sizes.substitute(size, renamed))
                 waiting.remove(size)
 
+    def end_stage(op: str, label: str) -> None:
+        stages.append(Stage(op, label, len(graph.nodes), len(graph.assumptions)))
+
     ordered = list(instructions)
     for parameter in (x for x in ordered if x.op == "parameter"):
         nodes[parameter] = build(graph, parameter, (), renamed)
     assume_what_is_known()
-    stages.append(Stage("", "the traced function", len(graph.nodes), len(graph.assumptions)))
+    end_stage("", "the traced function")
     for instruction in (x for x in ordered if x.op != "parameter"):
         made, assumptions = len(graph.nodes), len(graph.assumptions)
         node = nodes[instruction] = build(graph, instruction, [nodes[x] for x in instruction.inputs], renamed)
@@ -194,7 +198,21 @@ def lower(instructions: Iterable[Instruction], outputs: Sequence[Instruction], a
             renamed.setdefault(symbol, node["length"])
             assume_what_is_known()
         if len(graph.assumptions) > assumptions or any(x.op in ("check", "call") for x in graph.nodes[made:]):
-            stages.append(Stage(instruction.op, instruction._label, len(graph.nodes), len(graph.assumptions)))
+            end_stage(instruction.op, instruction._label)
+        assumptions = len(graph.assumptions)
+        _limit(graph, node.shape)
+        if len(graph.assumptions) > assumptions:
+            end_stage("", f"{instruction._label}, lest it be too large,")
     graph.returns(*(nodes[output] for output in outputs))
     verify(graph)
     return Lowered(graph, stages)
+
+
+def _limit(graph: ir.Graph, shape: Shape) -> None:
+    """Keeps sizes and indices from overflowing, even those of an array that the compiler folds away.
+
+    It divides, since a product could overflow in the very test.
+    """
+    if may_be_huge(sizes.product(shape)):
+        for axis, extent in enumerate(shape):
+            graph.assume(sizes.divide(LONGEST_ARRAY, sizes.product(shape[:axis])) - extent)

@@ -108,7 +108,7 @@ class _Launcher:
         for size, extent in dimensions:
             if isinstance(symbol := sizes.as_atom(size), Symbol) and symbol not in self.known:
                 self.known[symbol] = extent
-                conditions.append(extent >= symbol.minimum)
+                conditions += [extent >= symbol.minimum, extent < LONGEST_ARRAY]  # a broadcast array may be longer
         conditions += [extent == self.size(size) for size, extent in dimensions if self.size(size) is not extent]
         conditions += [self._elements_are_apart(parameter) for parameter in self.plan.graph.writes]
         self.require(*conditions)
