@@ -34,8 +34,8 @@ and bitwise `and`, `or` and `xor`; `outer` compiles for every binary ufunc. On f
 and `all` compile for a vector. The real `gtsv`, `ptsv`, `posv`, `potrf`, `potrs` and `trtrs` of `scipy.linalg.lapack`
 are library calls, unless they may overwrite an argument.
 `np.unique` also takes the rows of a contiguous matrix viewed as `np.void`, and `.flat` may be read or assigned by
-subscript. `.view` may change the dtype but not its width. Every distribution and shuffle of `Generator` and
-`RandomState` is a library call.
+subscript. `.view` may change the dtype but not its width, and `.tolist` takes a vector of up to 16 numbers.
+Every distribution and shuffle of `Generator` and `RandomState` is a library call.
 
 Where the data alone leaves nothing to reduce (a row of NaN in `np.nanmean` or `np.nanmedian`, an empty `where=` mask),
 the result is NumPy's, without its `RuntimeWarning`.

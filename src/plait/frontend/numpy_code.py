@@ -20,16 +20,17 @@ from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Deferred, current, kind_of, require
 from plait.tracing.program import Known
-from plait.tracing.table import Attribute
+from plait.tracing.table import Attribute, Method
 
 # These need no rule: NumPy writes them in Python, out of calls that have rules.
 TRACED_AS_WRITTEN = (
     *(np.allclose, np.atleast_3d, np.fliplr, np.flipud, np.unstack),
     *(np.hsplit, np.vsplit, np.dsplit, np.dstack, np.resize, np.diag_indices),
-    *(np.sinc, np.polyval, np.vander, np.asarray_chkfinite),
+    *(np.sinc, np.polyval, np.vander, np.asarray_chkfinite, np.apply_over_axes),
     *(np.bartlett, np.blackman, np.hamming, np.hanning),
     *([np.top_k] if SINCE_2_6 else []),
 )
+_SHORT_LIST = 16
 _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 _NUMBERS = (int, float, complex, np.number, np.bool)
 
@@ -74,6 +75,17 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     """No rule can give a bool that depends on the data: it would have to launch."""
     require(type(equal_nan) is bool)
     return invoke(bool, dispatch.record(current(), all_equal, (a1, a2, equal_nan), {}))
+
+
+@handles("tolist")
+def _tolist(array: Any, /) -> Any:
+    """A short vector, such as a shape or some offsets, becomes numbers that a replay reads again."""
+    trace = current()
+    require(kind_of(array) is np.ndarray and not trace.levels and invoke(Attribute("ndim"), array) == 1)
+    length = dispatch.record(trace, len, (array,), {})
+    require(length <= _SHORT_LIST)
+    elements = [dispatch.record(trace, operator.getitem, (array, at), {}) for at in range(length)]
+    return trace.heap.adopt([dispatch.record(trace, Method("item"), (element,), {}) for element in elements])
 
 
 @subscripts(*{type(method.__self__) for method in SUBSCRIPTS.values()}, type(np.s_))

@@ -32,7 +32,7 @@ _OF_NUMBERS = {
     *map(id, (*_OPERATORS, *NUMBERS, np.bool, bool, abs, round, divmod, pow, min, max, np.clip, np.round, real_sum)),
     *(id(function) for function in vars(math).values() if callable(function) and function is not math.prod),
 }
-_NUMBER_METHODS = frozenset({"item", "astype", "conjugate", "is_integer", "bit_length", "min", "max", "any", "all"})
+_NUMBER_METHODS = {"item", "astype", "conjugate", "is_integer", "bit_length", "min", "max", "any", "all", "squeeze"}
 _OF_PLAIN_DATA = {
     *map(id, (*_OPERATORS, operator.contains, operator.getitem, int, float, str, repr, ascii, format, range, ord, chr)),
     *map(id, (frozenset, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.isdtype, np.promote_types, np.can_cast)),

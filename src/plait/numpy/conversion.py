@@ -132,8 +132,8 @@ def copyto(dst: LazyArray, src: Any, casting: Any = "same_kind", where: Any = Tr
 
 @implements("view")
 def view(a: LazyArray, /, dtype: Any = ...) -> LazyArray:
-    """The elements must keep their width."""
-    target = a.dtype if dtype is ... else as_dtype(dtype)
+    """The elements must keep their width. The first argument may also be a class of arrays."""
+    target = a.dtype if dtype is ... or dtype is np.ndarray else as_dtype(dtype)
     same_width = target.itemsize == a.dtype.itemsize and "c" not in (target.kind, a.storage.dtype.kind)
     require(target == a.dtype or (same_width and target != BOOL), "the view changes the elements' width")
     result = a.view(a.shape, sizes.positions(a.shape), a.strides, np.ndarray.view, target)
