@@ -11,6 +11,7 @@ from plait.ir.primitives import FLOAT64, INT64
 DIGITS_FROM = 256  # Words.
 _WIDEST_DIGIT = 11  # Bits. Both digits' counts stay in the first-level cache.
 _MOST_TIES = 1.0  # For each word, if the two digits are independent.
+_MOST_IN_COMMON = 0.125  # More is the mark of an outlier, which crowds all others together.
 
 
 def sort_by_digits(b: Builder, words: Pointer, spare: Pointer, length: Value, lowest: Value, highest: Value) -> Value:
@@ -32,10 +33,12 @@ def sort_by_digits(b: Builder, words: Pointer, spare: Pointer, length: Value, lo
             for counts, shift in zip(tables, shifts, strict=True):
                 counts[word >> shift & (1 << width) - 1] += 1
 
-        ties = length.to(FLOAT64)
-        for counts in tables:
-            ties *= _to_cursors(b, counts).to(FLOAT64) / (length.to(FLOAT64) * length.to(FLOAT64))
-        giving_up.when((ties > _MOST_TIES) & (shifts[0] > lowest))
+        # The chance that two words share each digit. Equal keys, which do no harm, add to both chances alike.
+        count = length.to(FLOAT64)
+        first, second = (_to_cursors(b, counts).to(FLOAT64) / (count * count) for counts in tables)
+        common = smaller(first, second)
+        crowded = (count * common * abs(first - second) > _MOST_TIES) | (common > _MOST_IN_COMMON)
+        giving_up.when(crowded & (shifts[0] > lowest))
 
         for cursors, shift, source, target in zip(tables, shifts, (words, spare), (spare, words), strict=True):
             with b.loop(0, length) as i:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from plait.codegen.algorithms.keys import keys_of, sorted_sample
-from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, index_dtype
+from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, index_dtype, true_lanes, vectors
 from plait.codegen.algorithms.searching import positions
 from plait.codegen.algorithms.slots import Slots
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import Value
+from plait.codegen.values import Pointer, Value
 from plait.ir.primitives import INT64
 from plait.runtime.workers import num_threads
 
@@ -53,11 +53,16 @@ def partition_by_top_bits(slots: Slots, buckets: int, moves: Sequence[Array | No
 
 def sort_by_counting(slots: Slots, moves: Sequence[Any]) -> bool:
     """Gives each slot a bucket, which leaves nothing to sort. False if the cache could not hold so many."""
-    homes = slots.of_keys
-    cached = sum(target.nbytes for target in moves[1::2]) <= CACHED_BYTES
-    if slots.total > MOST_BUCKETS and not (cached and slots.total * chunks_for(len(homes), 1) <= len(homes)):
+    homes, chunks = slots.of_keys, chunks_for(len(slots.of_keys), 1)
+    if slots.total <= MOST_BUCKETS:
+        _deal_out(homes, 0, _count(homes, 0, slots.total), moves)
+        return True
+    if slots.total * chunks > len(homes) or sum(target.nbytes for target in moves[1::2]) > CACHED_BYTES:
         return False
-    _deal_out(homes, 0, _count(homes, 0, slots.total), moves)
+    # Such short buckets share cache lines, so threads divide the targets between them, not the sources.
+    _counts_to_cursors(1, counts := _count(homes, 0, slots.total), slots.total)
+    shares = np.array([len(homes) * k // chunks for k in range(chunks + 1)], counts.dtype)
+    _collect(chunks, homes, counts[0].searchsorted(shares), counts[0], *moves)
     return True
 
 
@@ -100,9 +105,23 @@ def _count_homes(b: Builder, chunk: Chunk, homes: Buffer, shift: Value, counts: 
 def _deal(b: Builder, chunk: Chunk, homes: Buffer, shift: Value, cursors: Buffer, *moves: Buffer) -> None:
     cursor = chunk.row(cursors)
     with b.loop(*chunk.span(homes.size)) as i:
-        home = homes[i].to(INT64) >> shift
-        place = cursor[home]
-        cursor[home] = place + 1
-        for source, target in zip(moves[::2], moves[1::2], strict=True):
-            target[place] = (i if source is None else source[i]).to(target.dtype)
-            target.prefetch(place.to(INT64) + 64 // target.dtype.itemsize, write=True)
+        place = _move(i, cursor + (homes[i].to(INT64) >> shift), moves)
+        for target in moves[1::2]:
+            target.prefetch(place + 64 // target.dtype.itemsize, write=True)
+
+
+@routine
+def _collect(b: Builder, chunk: Chunk, homes: Buffer, edges: Buffer, cursors: Buffer, *moves: Buffer) -> None:
+    """Each chunk looks through all homes for those between its edges."""
+    first, count = edges[chunk.number], edges[chunk.number + 1] - edges[chunk.number]
+    for i, lanes in vectors(b, 0, homes.size, 64):
+        with true_lanes(homes.load(i, lanes) - first.to(homes.dtype) < count.to(homes.dtype)) as lane:
+            _move(i + lane, cursors + homes[i + lane], moves)
+
+
+def _move(i: Value, cursor: Pointer, moves: Sequence[Buffer]) -> Value:
+    place = cursor[0]
+    cursor[0] = place + 1
+    for source, target in zip(moves[::2], moves[1::2], strict=True):
+        target[place] = (i if source is None else source[i]).to(target.dtype)
+    return place.to(INT64)
