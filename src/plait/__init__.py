@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from plait.frontend.explain import explain
 from plait.frontend.jit import FallbackError, jit, stats
 from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
 from plait.runtime.gpu import DeviceError
@@ -17,7 +16,10 @@ if TYPE_CHECKING:
     from plait.frontend.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
     from plait.ir.primitives import GraphError
     from plait.runtime.twister import mt19937
+    from plait.tools.explain import explain
+    from plait.tools.verify import VerificationError, verify
 
+__version__ = "0.1.0"
 __all__ = [
     "DerivativeError",
     "DeviceError",
@@ -26,6 +28,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "KeepOnHost",
+    "VerificationError",
     "device_of",
     "devices",
     "explain",
@@ -42,6 +45,7 @@ __all__ = [
     "to_device",
     "trace",
     "value_and_grad",
+    "verify",
     "vjp",
 ]
 
@@ -52,6 +56,8 @@ _HOMES = {
     "Graph": "frontend.graph",
     "GraphError": "ir.primitives",
     "mt19937": "runtime.twister",
+    "explain": "tools.explain",
+    **dict.fromkeys(("verify", "VerificationError"), "tools.verify"),
     "trace": "frontend.from_shapes",
     **dict.fromkeys(("grad", "jvp", "stop_gradient", "value_and_grad", "vjp"), "frontend.transforms"),
     "DerivativeError": "derivatives.forward",

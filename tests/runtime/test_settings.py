@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from plait.runtime import host
 from plait.runtime import settings as module
 
 
@@ -9,7 +10,7 @@ from plait.runtime import settings as module
 def read(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("PLAIT_", "OMP_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(module, "_CGROUP", tmp_path)
+    monkeypatch.setattr(host, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
 
     def read(**variables):

@@ -30,10 +30,10 @@ from plait.tracing.context import (
     kind_of,
     require,
 )
-from plait.tracing.dispatch import LARGEST_GRAPH
 from plait.tracing.heap import is_atom
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
+from plait.tracing.trace import LARGEST_GRAPH
 
 NULL = object()  # takes the place of CPython's NULL, which no tuple can hold
 _SEQUENCE = 1 << 5  # the flag of the types that `case [first, *rest]` matches

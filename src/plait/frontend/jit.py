@@ -195,11 +195,9 @@ class Jitted[**P, R]:
         from plait.compiler import Target
         from plait.frontend.run import ABANDONED, run
         from plait.tracing.cost import SLACK
-        from plait.tracing.trace import Trace
 
-        trace = Trace(
-            forced=forced, extents_seen=self._extents_seen, target=Target(on_gpu, on_gpu and self.deterministic)
-        )
+        target = Target(on_gpu, on_gpu and self.deterministic)
+        trace = self._new_trace(args, kwargs, forced=forced, extents_seen=self._extents_seen, target=target)
         trace.notes_writes = self._for_tensors or on_gpu
         kinds = _kinds(args, kwargs)
         variants = self._variants.get(kinds)
@@ -229,13 +227,19 @@ class Jitted[**P, R]:
             self._plain[signature] = trace.ledger.elements > SLACK and bool(trace.launches)
         return MISS if result is ABANDONED else result
 
+    def _new_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Trace:
+        """`plait explain` replaces this and `__call__`, so that no other process pays for being watched."""
+        from plait.tracing.trace import Trace
+
+        return Trace(**options)
+
     def _count(self, trace: Trace, compiles: int) -> None:
         for counts in (self._counts, _overall):
             counts.traces += 1
             counts.compiles += compiles
             counts.launches += len(trace.launches)
             counts.fallbacks += len(trace.fallbacks)
-        graphs = {id(launch.executable) for launch in trace.launches}
+        graphs = set(map(id, trace.launches))
         if self._novel_traces < MOST_NOVEL_TRACES and not graphs <= self._graphs_seen:
             self._novel_traces += 1
             self._graphs_seen |= graphs

@@ -8,6 +8,8 @@ import os
 import re
 from pathlib import Path
 
+from plait.runtime import host
+
 # An entry's key picks one of 256 shelves, each with its part of the bound, so that a write lists only a few files.
 SHELF_BYTES = 2**20
 _BLOCK_BYTES = 4096
@@ -25,7 +27,8 @@ class DiskCache:
         path = self._folder / key[:2] / key
         try:
             with path.open("rb") as file:
-                stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+                # An entry is run as code, so it counts only if no other user could have written it.
+                stored = file.read() if host.is_private(os.fstat(file.fileno())) else b""
         except OSError:
             return None
         checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -49,14 +52,12 @@ class DiskCache:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def entries(self) -> list[Path]:
+        return [path for path in self._folder.glob("??/*") if _ENTRY_NAME.fullmatch(path.name)]
+
 
 def _checksum(key: str, data: bytes) -> bytes:
     return hashlib.sha256(key.encode() + data).digest()
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """An entry is run as code, so it counts only if no other user could have written it."""
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
 def _trim(shelf: Path, room: int) -> None:

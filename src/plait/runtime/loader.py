@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import os
 import re
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from plait.runtime import counters
+from plait.runtime import counters, host
 from plait.runtime.disk_cache import DiskCache
 from plait.runtime.settings import settings
 
@@ -25,7 +24,7 @@ _IMPORT = re.compile(r"^(?:declare [^@\n]*@(?!llvm\.)([\w.$]+)\(|@([\w.$]+) = ex
 # llvmlite takes this reentrant lock around each call. Sharing it leaves no two locks to take in the wrong order,
 # and holding it across a fork keeps the child from inheriting LLVM in the middle of anyone's call.
 LLVM_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release)
+host.hold_across_forks(LLVM_LOCK)
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -65,8 +64,8 @@ def _compiler() -> tuple[Any, Any]:
 def optimized(text: str, machine: Any = None) -> Iterator[tuple[Any, Any]]:
     """The target machine and the module, in a context of its own because a context keeps every constant it saw."""
     with LLVM_LOCK, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        host, passes = _compiler()
-        machine = machine or host
+        native, passes = _compiler()
+        machine = machine or native
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         # llvmlite leaks 1.5 kB for each builder, but a run leaves dangling callbacks in one, so it cannot be reused.
@@ -107,6 +106,11 @@ def _object_code(text: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def assembly(text: str) -> str:
+    with optimized(text) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
 class Library:
     """Machine code, which stays loaded while this object lives."""
 
@@ -132,8 +136,7 @@ class Library:
         raise LinkError(f"generated code does not define {name}")
 
     def assembly(self) -> str:
-        with optimized(self._text) as (machine, module):
-            return str(machine.emit_assembly(module))
+        return assembly(self._text)
 
 
 @functools.lru_cache(RECENT_LIBRARIES)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
+from plait.runtime import host
+
 MOST_THREADS = 1024
 MOST_STREAMS = 32
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
 
 
 class Settings(NamedTuple):
@@ -54,11 +53,7 @@ def _integer(name: str, default: int, least: int, most: int) -> int:
 
 
 def _default_threads() -> int:
-    limits = [MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for names in _QUOTA_FILES:
-        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
-            limits.append(math.ceil(quota / period))
+    limits = [MOST_THREADS, host.usable_cores()]
     with contextlib.suppress(ValueError):  # The variable is OpenMP's, so a bad value is not ours to refuse.
         limits.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
     return min(limit for limit in limits if limit > 0)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import operator
-import os
 
+from plait.runtime import host
 from plait.runtime.settings import MOST_THREADS, settings
 
 # The state is an array of int64. Words that different threads write lie on different pairs of cache lines.
@@ -42,4 +42,4 @@ def _forget_workers() -> None:
     ctypes.memset(STATE_ADDRESS + 8 * STARTED, 0, _BYTES - 8 * STARTED)
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+host.in_forked_child(_forget_workers)

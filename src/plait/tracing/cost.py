@@ -95,7 +95,7 @@ class Ledger:
         self.unlaunched_elements += elements
 
     def launch(self, graph: Graph) -> None:
-        self.rounded_differently = self.rounded_differently or any(map(_rounds_differently, graph.nodes))
+        self.rounded_differently = self.rounded_differently or any(map(rounds_differently, graph.nodes))
         self.spent += LAUNCH
         self.launches += 1
         self.unlaunched_elements, self.longest_pass, self.launched_pending = 0, 0, True
@@ -115,7 +115,7 @@ class Ledger:
             return self.launched_pending or self.pending_savings > LAUNCH
         if self.pending_savings < self.pending_operations * OPERATION + LAUNCH:
             return False
-        return self.solvent or not any(map(_rounds_differently, graph.nodes))
+        return self.solvent or not any(map(rounds_differently, graph.nodes))
 
     @property
     def pays(self) -> bool:
@@ -158,7 +158,7 @@ def _is_delegated(nodes: list[Node]) -> bool:
     return bool(nodes[-1].shape) and constant_of(nodes[-1]) == 0
 
 
-def _rounds_differently(node: Node) -> bool:
+def rounds_differently(node: Node) -> bool:
     if node.dtype.kind == "c":  # NumPy's own bits depend on strides and sizes
         return True
     return node.dtype.kind == "f" and (node.op not in _EXACT or node.attributes.get("combiner") in ("add", "multiply"))
@@ -173,7 +173,7 @@ def _least_time(node: Node, elements: int) -> int:
     """What NumPy takes for this instruction at its best."""
     if node.op in _IRREGULAR:
         return 2 * elements
-    return _streaming(node, elements) * (4 if node.op not in _EXACT and _rounds_differently(node) else 1)
+    return _streaming(node, elements) * (4 if node.op not in _EXACT and rounds_differently(node) else 1)
 
 
 def _visited(node: Node) -> list[Shape]:

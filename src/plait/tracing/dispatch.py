@@ -17,8 +17,6 @@ from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.table import allows_complex, rule_for
 from plait.tracing.trace import Trace, require_dtype
 
-LARGEST_GRAPH = 2_000  # instructions
-
 
 def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The lazy result of the call. Raises `Declined` if the real function must run instead."""
@@ -43,8 +41,7 @@ def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
             trace.effect(reason)
         else:
             raise Declined(reason or "it depends on data that it computes itself")
-    if (trace.segment.may_fail and trace.could_be_caught()) or len(trace.graph.nodes) > LARGEST_GRAPH:
-        trace.end_piece()
+    trace.end_operation()
     return result
 
 

@@ -91,6 +91,12 @@ class Journal:
         kept = map_leaves(_entry, (args, list(kwargs.items()), leaves(result)))
         self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source, warnings.filters, []))
 
+    def last_call(self) -> tuple[Any, Any, Any, list[Any]]:
+        """Its function, arguments and keywords, which are real if it is the only call, and its results' tickets."""
+        function, args, kwargs, results, *_ = self._entries[-1]
+        args, kwargs = map_leaves(_real, (args, kwargs))
+        return function, args, dict(kwargs), results
+
     def clear(self) -> None:
         self._entries.clear()
 

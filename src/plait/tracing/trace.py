@@ -36,6 +36,7 @@ from plait.tracing.segment import Segment
 from plait.tracing.storage import Buffer, Storage
 
 _SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
+LARGEST_GRAPH = 2_000  # instructions
 _FEW_ROWS, _LONG_ROW = 8, 1 << 14
 
 
@@ -50,23 +51,16 @@ class Fallback(NamedTuple):
         return f"{self.source.file}:{self.source.line}: {self.operation}: {self.reason}"
 
 
-class Launch(NamedTuple):
-    executable: compiler.Executable
-    peak_bytes: int
-
-
 class Trace:
     def __init__(
         self,
         *,
         forced: bool,
         extents_seen: dict[Hashable, int | None],
-        explaining: bool = False,
         target: compiler.Target = compiler.CPU,
     ) -> None:
         self.target = target
         self.forced = forced  # whether the cost rule is off
-        self.explaining = explaining
         self.notes_writes = False  # whether its arrays may stand for tensors, whose writes PyTorch must be told of
         self.eager = False  # whether tracing has stopped, and everything runs as it comes
         self.abandoned = False  # whether the traced frames are unwinding, so that the call can start again
@@ -90,7 +84,7 @@ class Trace:
         self.levels = Levels()
         self.commits = 0
 
-        self.launches: list[Launch] = []
+        self.launches: list[compiler.Executable] = []
         self.fallbacks: list[Fallback] = []
         self.library_calls: list[str] = []
         self.left_gpu: Fallback | None = None
@@ -265,6 +259,11 @@ class Trace:
             raise ValuesNeeded
         self._flush(commit=False)
 
+    def end_operation(self) -> None:
+        """Called once a NumPy call is in the graph and in the journal."""
+        if (self.segment.may_fail and self.could_be_caught()) or len(self.graph.nodes) > LARGEST_GRAPH:
+            self.end_piece()
+
     def end_piece(self) -> None:
         """Runs pending work though nobody needs a result yet."""
         self.get_values()
@@ -403,21 +402,22 @@ class Trace:
         length = self.program.let(output.value.shape[axis], "{}.shape[{}]", output, axis, role="pure")
         return self.symbols.bind(length, 0)
 
+    def run_compiled(self, executable: compiler.Executable, arguments: list[Any]) -> Any:
+        return executable.launch(*arguments)
+
     def _execute(self) -> list[Known] | str:
         self.segment.define_symbols(self.symbols)
         inputs = self.segment.inputs
         arguments = [known.value for known in inputs]
         try:
             executable = compiler.compile_graph(self.graph, self.target)
-            # `explain` needs no GPU: the CPU finds the values that decide which kernels follow.
-            runnable = compiler.compile_graph(self.graph) if self.explaining else executable
         except Exception as error:
             if is_interruption(error) or isinstance(error, Warning):
                 raise
             self.compile_error = error
             return f"it could not be compiled: {error!r}"
         try:
-            results, peak = runnable.measure(*arguments) if self.explaining else (runnable.launch(*arguments), 0)
+            results = self.run_compiled(executable, arguments)
         except MemoryError:
             if self.graph.writes or self.target.cuda:  # some writes may have been made, and must not be made again
                 raise
@@ -425,8 +425,7 @@ class Trace:
         if type(results) is not tuple:
             return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
         self.ledger.launch(self.graph)
-        peak = executable.planned_peak(*arguments) if self.explaining and self.target.cuda else peak
-        self.launches.append(Launch(executable, peak))
+        self.launches.append(executable)
         template = f"{{}}({slots(len(inputs))})"
         role = "write" if self.graph.writes else "launch"
         known = self.program.let(results, template, executable.launch, *inputs, role=role, shared=False)

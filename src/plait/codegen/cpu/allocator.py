@@ -5,14 +5,13 @@ NumPy calls a handler with the GIL held, which is all the locking there is. Idle
 
 from __future__ import annotations
 
-import mmap
-
 import numpy as np
 
 from plait.codegen.builder import Builder, Module
 from plait.codegen.cpu.objects import known_object, new_reference, release
 from plait.codegen.values import INT32, UINT64, Pointer, Value, intrinsic, larger, smaller, where
 from plait.ir.primitives import INT64
+from plait.runtime import host
 
 POOLED_FROM_BYTES = 2**16
 HANDLER_FUNCTIONS = ("plait_malloc", "plait_calloc", "plait_realloc", "plait_free")
@@ -91,9 +90,9 @@ def _malloc(b: Builder, size: Value) -> None:
         with b.when(allocation != 0):
             data = (allocation + alignment + (_HEADER_BYTES - 1)) & -alignment
             data.pointer(INT64)[_CAPACITY], data.pointer(INT64)[_ALLOCATION] = capacity, allocation
-            if hasattr(mmap, "MADV_HUGEPAGE"):
+            if host.HUGE_PAGE_ADVICE is not None:
                 with b.when(huge):
-                    b.call("madvise", data, capacity, b.constant(mmap.MADV_HUGEPAGE, INT32), returns=INT32)
+                    b.call("madvise", data, capacity, b.constant(host.HUGE_PAGE_ADVICE, INT32), returns=INT32)
             b.leave(_in_use(b, data, size))
         b.call("plait_trim", 0, returns=None)
     b.leave(b.constant(0))

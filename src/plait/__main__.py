@@ -1,0 +1,4 @@
+from plait.tools.command import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""All that plait assumes about the operating system. It holds for Linux and macOS."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)  # for `madvise`
+# With this argument, the function fills two words with seconds and nanoseconds.
+CLOCK_FUNCTION, CLOCK = "clock_gettime", time.CLOCK_MONOTONIC_RAW
+
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
+
+
+def usable_cores() -> int:
+    """Within this process's affinity and its container's quota."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            limits.append(math.ceil(quota / period))
+    return min(limit for limit in limits if limit > 0)
+
+
+def is_private(status: os.stat_result) -> bool:
+    """Whether no other user could have written the file."""
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def in_forked_child(action: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=action)
+
+
+def hold_across_forks(lock: Any) -> None:
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
