@@ -5,7 +5,7 @@ import plait
 
 OF_ONE_SYSTEM = re.compile(
     r"sys\.platform|platform\.system|os\.(name|uname|fork|register_at_fork|sched_|gete?uid)|mmap\.|time\.CLOCK_"
-    r"|\"/(proc|sys|dev|tmp)\b|CDLL|import (fcntl|resource|pwd)|\"(pthread_\w+|syscall|futex)\""
+    r"|\"/(proc|sys|dev|tmp)\b|CDLL|import (fcntl|resource|pwd)\b|\"(pthread_\w+|syscall|futex)\""
 )
 
 

@@ -27,7 +27,7 @@ def test_each_step_has_its_lines_time_and_bytes():
         (lambda x, ids: x[:10] * 2, 20),
         (lambda x, ids: x[:100, None] * x[:100], 200 + 100 * 100),
         (lambda x, ids: x[ids], 3 * 1000),
-        (lambda x, ids: x[ids][ids < 500], 1000 + 1000 + 2 * 500),
+        (lambda x, ids: x[ids][ids < 500], 1000 + 2 * 1000 + 500),
     ],
 )
 def test_bytes_count_the_elements_that_are_reached(function, elements):

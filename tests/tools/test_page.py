@@ -33,7 +33,8 @@ const facts = {
   overlaps: boxes.some(a => boxes.some(b => meet(a, b))), notes: all("li .chip").map(chip => chip.textContent),
   spills: all("svg g").some(g => g.getBBox().width > g.firstChild.getBBox().width + 1),
   scrolls: document.documentElement.scrollWidth > innerWidth, listings: all("details").length,
-  ink: style(all("h1")[0]).color, paper: style(all(".plait")[0]).backgroundColor, outside: style(all("#outside")[0]).fontSize,
+  ink: style(all("h1")[0]).color, paper: style(all(".plait")[0]).backgroundColor,
+  outside: style(all("#outside")[0]).fontSize,
 };
 document.body.textContent = JSON.stringify(facts);
 </script>"""

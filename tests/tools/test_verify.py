@@ -13,7 +13,7 @@ X = RANDOM.normal(size=5000)
 def pipeline(x, out):
     y = np.exp(x) - x.mean()
     z = np.maximum(y, 0.5)
-    picked = z[z > y.mean()]
+    picked = z[x > x.mean()]
     out[:10] = np.sin(picked[:10])
     return np.cumsum(picked), np.sum(picked)
 
@@ -38,7 +38,7 @@ def blamed_line(function, *args):
     [
         (np.exp, lambda x: np.exp(x) * (1 + 1e-12), 1),
         (np.maximum, lambda a, b: np.minimum(a, b), 2),
-        (np.maximum, lambda a, b: np.nextafter(np.maximum(a, b), 9), 2),
+        (np.maximum, lambda a, b: np.maximum(a, b) * (1 + 2**-52), 2),
         (np.sin, lambda x: np.cos(x), 4),
         (np.cumsum, lambda x: np.cumsum(x)[1:], 5),
         (np.sum, lambda x: np.sum(x[1:]), 5),
@@ -84,6 +84,10 @@ def test_rounding_is_allowed_and_the_arguments_are_left_alone():
 def test_what_the_contract_allows_passes(function):
     verdict = plait.verify(function, X)
     assert verdict.exact or verdict.allowed
+
+
+def test_work_that_did_not_compile_is_named():
+    assert "fallback" in repr(plait.verify(lambda x: np.vectorize(abs)(x + 1), X))
 
 
 def test_aliasing_arguments_stay_aliased():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import reprlib
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,8 +57,8 @@ class _Walk:
         if isinstance(operand, int):
             return self.spellings[operand]
         value = operand.value
-        if type(value) is dict and getattr(sys.modules.get(str(value.get("__name__"))), "__dict__", None) is value:
-            return f"vars({value['__name__']})"
+        if type(value) is dict and "__spec__" in value:
+            return f"vars({value.get('__name__')})"
         if isinstance(value, int | float | str | tuple | np.dtype | np.generic | None):
             return reprlib.repr(value)
         return str(getattr(value, "__name__", f"<{type(value).__name__}>"))

@@ -70,7 +70,7 @@ def _bytes_moved(step: Launch | Call, known: dict[Atom, Size]) -> int:
     """The least that it must read and write: an element that it uses twice counts once."""
     if isinstance(step, Call):
         return sum(_elements(node, known) * node.dtype.itemsize for node in (*reads(step), *writes(step)))
-    touched: Counter[tuple[Node, type]] = Counter()
+    touched: Counter[tuple[Node, type]] = Counter((total, Store) for total in step.kernel.totals)
     for access, count in _accesses(step.kernel.body, 1, known):
         touched[access.element.node, type(access)] += count
     return sum(min(count, _elements(node, known)) * node.dtype.itemsize for (node, _), count in touched.items())

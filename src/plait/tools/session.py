@@ -54,7 +54,7 @@ class Watcher:
         self._records: dict[object, _Record] = {}
         self._running, self._lock = _Running(), threading.Lock()
         self._call = Jitted.__call__
-        Jitted.__call__ = lambda jitted, /, *args, **kwargs: self._watch(jitted, args, kwargs)  # type: ignore[method-assign,assignment]
+        Jitted.__call__ = lambda jitted, /, *args, **kwargs: self._watch(jitted, args, kwargs)  # type: ignore[method-assign]
         Jitted._new_trace = lambda *call, **options: self._new_trace(*call, **options)  # type: ignore[method-assign]
 
     def reports(self) -> list[Report]:

@@ -24,7 +24,7 @@ from plait.tools.explain import unwrap
 from plait.tools.recording import named_arguments
 from plait.tracing.journal import Ticket, leaves
 from plait.tracing.table import name_of
-from plait.tracing.trace import Trace
+from plait.tracing.trace import Fallback, Trace
 
 
 class VerificationError(AssertionError):
@@ -49,9 +49,11 @@ class Allowed(NamedTuple):
 class Verdict(NamedTuple):
     exact: bool
     allowed: tuple[Allowed, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()  # work that NumPy did both times
 
     def __repr__(self) -> str:
         lines = [f"  {file}:{line}: {operation}: {reason}" for (file, line), operation, reason in self.allowed]
+        lines += [f"  fallback at {fallback}" for fallback in self.fallbacks]
         return "\n".join(["agrees with NumPy " + ("bit for bit" if self.exact else "within the contract"), *lines])
 
 
@@ -163,7 +165,7 @@ def verify(function: Any, /, *args: Any, **kwargs: Any) -> Verdict:
         changed = replayed["the result"] is not replay.MISS and _first_difference(replayed, compiled)
         if changed and not _first_difference(trial.plain(), expected):
             raise VerificationError(trial.source, f"in a replay, {changed}")
-    return verdict
+    return verdict._replace(fallbacks=tuple(dict.fromkeys(trace.fallbacks)))
 
 
 def _locate(trial: _Trial, compiled: dict[str, Any], expected: dict[str, Any], difference: Difference) -> Verdict:
