@@ -236,7 +236,7 @@ def test_the_pieces_of_a_long_loop_share_kernels():
     assert plait.stats(jitted).launches > 10
     trace = Trace(forced=True, extents_seen={})
     run(trace, steps, (X.copy(),), {})
-    assert len({id(launch.executable) for launch in trace.launches}) <= 4
+    assert len(set(trace.launches)) <= 4
 
 
 def test_a_shrinking_selection_replays():
