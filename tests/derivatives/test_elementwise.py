@@ -46,6 +46,11 @@ def test_an_untaken_branch_adds_no_nan():
     assert gradient(lambda x: (x * x)[np.isfinite(x)], np.nan, np.inf, 3.0) == [0, 0, 6]
 
 
+def test_logaddexp_of_large_operands():
+    x = np.array([1e8, 1e9, np.inf, -np.inf], "f4")
+    assert plait.grad(lambda x: np.logaddexp(x, np.float32(1e8)).sum())(x).tolist() == [0.5, 1, 1, 0]
+
+
 def test_edges():
     assert gradient(lambda x: 1 / (1 + np.exp(-x)), -1000.0, 0.0, 1000.0) == [0, 0.25, 0]
     assert gradient(lambda x: np.maximum(x, 0), -1.0, 0.0, 1.0) == [0, 0.5, 1]

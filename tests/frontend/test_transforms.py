@@ -4,6 +4,7 @@ import gc
 import inspect
 import logging
 import math
+import types
 import weakref
 from unittest import mock
 
@@ -206,7 +207,7 @@ LOST = {
     "list": lambda x: np.array(x.tolist()).sum(),
     "library": lambda x: scipy.special.i0(x).sum(),
     "fallback": lambda x: np.frombuffer(x.tobytes()).sum(),
-    "LAPACK": lambda x: np.linalg.det(x[:9].reshape(3, 3) + np.eye(3)),
+    "LAPACK": lambda x: np.linalg.eigvalsh(x[:9].reshape(3, 3)).sum(),
     "complex": lambda x: np.abs(np.fft.fft(x)).sum(),
     "bits": lambda x: (x.view("i8") + 1).view("f8").sum(),
     "draw": lambda x: np.random.default_rng(0).normal(x, 1).sum(),
@@ -261,7 +262,11 @@ def test_errors_of_the_function_are_numpys():
     ("call", "error", "message"),
     [
         (lambda: plait.grad(3), TypeError, "needs a function"),
-        (lambda: plait.grad(np.sin)(X), TypeError, "gives one float"),
+        (lambda: plait.grad(np.sin)(X), TypeError, r"gives one float, not .* the shape \(12,\)"),
+        (lambda: plait.jvp(np.sin, (3,), (1.0,)), TypeError, "only floats have tangents"),
+        (lambda: plait.vjp(lambda box: box.x, types.SimpleNamespace(x=X)), TypeError, "cannot look for arrays"),
+        (lambda: plait.jvp(lambda x: collections.deque([x]), (X,), (X,)), TypeError, "cannot look for arrays"),
+        (lambda: plait.grad(lambda x: plait.stop_gradient(types.SimpleNamespace(x=x)))(X), TypeError, "cannot look"),
         (lambda: plait.grad(np.argmax)(X), TypeError, "gives one float"),
         (lambda: plait.grad(cubes)(np.arange(3)), TypeError, "needs floats, but is given an array of int64"),
         (lambda: plait.grad(cubes)(X * 1j), TypeError, "complex128"),
@@ -279,6 +284,12 @@ def test_errors_of_the_function_are_numpys():
 def test_bad_calls(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_stop_gradient_stops_pytorch_too():
+    x = pytest.importorskip("torch").tensor(X, requires_grad=True)
+    (plait.stop_gradient({"x": x})["x"] * x).sum().backward()
+    close(x.grad, X)
 
 
 def test_integers_have_no_gradient():

@@ -61,8 +61,9 @@ def _choice(wins: Callable[[Any, Any], Any]) -> tuple[Rule, Rule]:
     return _by(lambda y, a, b: share(a, b)), _by(lambda y, a, b: share(b, a))
 
 
-def _symmetric(slope: Callable[[Any, Any], Any]) -> tuple[Rule, Rule]:
-    return _by(lambda y, a, b: slope(y, a)), _by(lambda y, a, b: slope(y, b))
+def _logistic(exp: Callable[[Any], Any]) -> tuple[Rule, Rule]:
+    """From the operands alone: the result has lost the digits that tell large ones apart."""
+    return _by(lambda y, a, b: 1 / (1 + exp(b - a))), _by(lambda y, a, b: 1 / (1 + exp(a - b)))
 
 
 def _over_squares(numerator: Any, a: Any, b: Any) -> Any:
@@ -119,9 +120,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "minimum": _choice(lambda a, b: (a < b) | np.isnan(a)),
     "fmax": _choice(lambda a, b: (a > b) | np.isnan(b)),
     "fmin": _choice(lambda a, b: (a < b) | np.isnan(b)),
-    "hypot": _symmetric(lambda y, x: scale(x, 1 / y)),
-    "logaddexp": _symmetric(lambda y, x: np.exp(x - y)),
-    "logaddexp2": _symmetric(lambda y, x: np.exp2(x - y)),
+    "hypot": (_by(lambda y, a, b: scale(a, 1 / y)), _by(lambda y, a, b: scale(b, 1 / y))),
+    "logaddexp": _logistic(np.exp),
+    "logaddexp2": _logistic(np.exp2),
     "arctan2": (_by(lambda y, a, b: _over_squares(b, a, b)), _by(lambda y, a, b: _over_squares(-a, a, b))),
     "copysign": (_by(lambda y, a, b: np.sign(a) * np.sign(y)), None),
     "nextafter": (_same, None),

@@ -8,13 +8,14 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from plait.derivatives import combinations, elementwise
+from plait.derivatives import combinations, elementwise, matrices
 from plait.derivatives.indices import take_along
 from plait.ir import ops
 from plait.ir.algebra import Real
 from plait.ir.graph import Graph, Node, Source
 from plait.ir.primitives import GIVE_SEVERAL_RESULTS
 from plait.ir.products import Product
+from plait.ir.solvers import Solver
 
 
 class DerivativeError(TypeError):
@@ -70,6 +71,8 @@ def _data_of(node: Node) -> Sequence[Node]:
     """The inputs whose tangents matter."""
     if node.op == "result":
         source, position = node.inputs[0], node["position"]
+        if source.attributes.get("function") == Solver("slogdet") and not position:  # the sign
+            return ()
         return [source.inputs[max(position - 1, 0)]] if source.op == "sort" else source.inputs
     if node.op in elementwise.RULES:
         return [x for x, rule in zip(node.inputs, elementwise.RULES[node.op], strict=True) if rule]
@@ -116,7 +119,9 @@ def _of_result(graph: Graph, node: Node, known: Mapping[Node, Node]) -> Tangent:
         [tangent] = known.values()
         origins = graph.add("result", source, position=1 if source.op == "sort" else 2)
         return take_along(graph, tangent, origins, len(node.shape) - 1)
-    if not isinstance(function := source["function"], Product):
+    if isinstance(function := source["function"], Solver):
+        return matrices.tangent_of(graph, node, known)
+    if not isinstance(function, Product):
         return Missing(node.source, f"it calls {function.__name__}")
     (a, b), product = source.inputs, dataclasses.replace(function, absorbing=True)
     terms = [product.of(graph, known[a], b)] if a in known else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from plait.derivatives import views
+from plait.derivatives import matrices, views
 from plait.derivatives.forward import ancestors
 from plait.derivatives.indices import grid, segment_members, swapped
 from plait.derivatives.terms import Scattered, Term, add_up
@@ -13,6 +13,7 @@ from plait.ir.graph import Graph, Node
 from plait.ir.primitives import INT64, is_elementwise
 from plait.ir.products import Product
 from plait.ir.sizes import positions
+from plait.ir.solvers import Solver
 
 
 def linear_part(seeds: Collection[Node], tangents: Iterable[Node]) -> dict[Node, None]:
@@ -107,6 +108,8 @@ def _transposed(graph: Graph, node: Node, at: int, cotangent: Node) -> Term:
             return _of_scatter(graph, node, at, cotangent)
         case "reduce_segments":
             return _of_segments(graph, node, cotangent)
+        case "call" if isinstance(node["function"], Solver):  # only `solve` is linear, in its right side
+            return matrices.solve(graph, matrices.flipped(graph, node.inputs[0]), cotangent)
         case "call":
             product: Product = node["function"]
             own, other = (product.right, product.left) if at else (product.left, product.right)

@@ -13,7 +13,7 @@ import numpy as np
 
 import plait.numpy  # noqa: F401  # fills the dispatch table
 from plait.frontend import plain
-from plait.frontend.foreign_derivatives import watched
+from plait.frontend.foreign_derivatives import moved, only_moves, only_reports, watched
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, is_a
@@ -143,17 +143,18 @@ def _foreign_while_differentiating(
     leaked = [level.leaked for level in trace.levels]
     named, args, real = _real_call(trace, function, tuple(map(trace.levels.recovered, args)), kwargs, reason)
     on_first = type(function) in (Method, Attribute) or id(function) in _ACT_ON_FIRST
-    receiver = getattr(real, "__self__", None) if type(function) is Method else args[0] if on_first else None
-    module = _module_of(type(receiver) if on_first else function).partition(".")[0]
+    receiver = args[0] if on_first and type(function) is not Method else getattr(real, "__self__", None)
+    module = _module_of(type(receiver) if on_first else function)
     call = functools.partial(real, *args, **named)
-    if id(function) in _PRINTS or module in ("logging", "warnings"):
+    operands, name = (receiver if on_first else real, args, named), name_of(function)
+    if id(function) in _PRINTS or only_reports(function, module):
         for level, before in zip(trace.levels, leaked, strict=True):
             level.leaked = before
-    elif not (type(receiver) in (tuple, list, dict) or module in _MODULES_WITHOUT_ARRAY_WORK):  # these only move values
-        operands = (receiver if on_first else real, args, named)
-        call = functools.partial(
-            watched, name_of(function), call, operands, only_looks=_only_passes_arrays_on(function)
-        )
+    elif only_moves(function, receiver, module):
+        call = functools.partial(moved, name, call, receiver, operands)
+    else:
+        why = f"{name} does not compile" + (f" ({reason})" if reason else "")
+        call = functools.partial(watched, why, call, operands, only_looks=_only_passes_arrays_on(function))
     return Call({}, (), call)
 
 

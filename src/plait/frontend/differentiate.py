@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +18,12 @@ from plait.ir import ops
 from plait.tracing import tape
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Fixed, current, kind_of
+from plait.tracing.heap import is_atom
 from plait.tracing.layout import Order
 from plait.tracing.levels import Forward, derived, node_of
 
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
+_PLAIN = (np.ndarray, np.generic, int, float, complex, slice, enum.Enum, FunctionType, np.random.Generator)
 
 
 class _Kind(NamedTuple):
@@ -58,8 +62,18 @@ def _described(leaf: Any) -> str:
     )
 
 
+def _is_plain(leaf: Any) -> bool:
+    """Whether it is no container, whose arrays would go unnoticed."""
+    return is_atom(leaf) or issubclass(kind_of(leaf), _PLAIN)
+
+
 def _inexact(leaves: Sequence[Any]) -> dict[int, LazyArray]:
     """Copies of the leaves that have derivatives, by position."""
+    for leaf in leaves:
+        if not _is_plain(leaf):
+            raise TypeError(
+                f"derivatives cannot look for arrays in {_described(leaf)}: use tuples, lists, dicts and dataclasses"
+            )
     return {at: copied(leaf) for at, leaf in enumerate(leaves) if _dtype_of(leaf).kind in "fc"}
 
 
@@ -82,7 +96,9 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: Any)
     directions, level = nests.leaves_like(structure, tangents), Forward()
     with trace.levels.running(level):
         variables = _inexact(leaves)
-        for at in (at for at in variables if directions[at] is not None):
+        for at in (at for at, direction in enumerate(directions) if direction is not None):
+            if at not in variables:
+                raise TypeError(f"only floats have tangents: that of {_described(leaves[at])} must be None")
             direction = copied(directions[at], variables[at].dtype)
             node = tape.fitted(direction, (x := trace.lazy(variables[at])).shape)
             level.watch(x, derived(ops.transpose(trace.graph, node, x.storage.order)))
@@ -184,7 +200,12 @@ def value_and_grad(function: Callable[..., Any], options: Options, /, *args: Any
 
     value, made, saved, aux = _record(of_primals, primals, has_aux)
     if _dtype_of(value) not in _FLOATS or (kind_of(value) is np.ndarray and invoke(getattr, value, "ndim")):
-        raise TypeError(f"grad needs a function that gives one float, not {_described(value)}; see has_aux and vjp")
+        shape = (
+            f" with the shape {plain.frozen(invoke(getattr, value, 'shape'))}" if kind_of(value) is np.ndarray else ""
+        )
+        raise TypeError(
+            f"grad needs a function that gives one float, not {_described(value)}{shape}; see has_aux and vjp"
+        )
     gradients = pull(made, saved, 1.0)
     return (value, *aux) if aux else value, gradients[0] if isinstance(argnums, int) else gradients
 

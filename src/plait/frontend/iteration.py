@@ -256,7 +256,7 @@ def _of_array(builtin: Any, array: Any) -> Any:
 
 
 def _folded(iterable: Any) -> Iterator[Any]:
-    require(not _is_array(iterable), "Python loops over an array")
+    require(not _is_array(iterable) or current().levels, "Python loops over an array")
     return consumed(iterable)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from plait.frontend.calls import Call, handles, handles_instances, invoke
 from plait.frontend.plain import frozen, frozen_keywords
 from plait.tracing.context import current, require
+from plait.tracing.journal import leaves
 from plait.tracing.table import name_of
 
 # Caches
@@ -33,6 +34,7 @@ def _call_cached(cached: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     trace, entries, options = current(), _entries(cached), cached.cache_parameters()
     require(not kwargs and not options["typed"] and options["maxsize"] != 0)
     args = frozen(args, hashable=True)
+    require(not any(map(trace.levels.has_lost, leaves(args))), "it is given a number that is differentiated")
     key = args[0] if len(args) == 1 and type(args[0]) in (int, str) else args
     if key not in entries:
         trace.warm_up(f"it fills the cache of {name_of(cached)}")

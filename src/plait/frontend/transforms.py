@@ -18,6 +18,8 @@ from plait.frontend.calls import handles
 from plait.frontend.differentiate import Options, Tape
 from plait.frontend.jit import Jitted
 from plait.frontend.run import run
+from plait.runtime import trees
+from plait.runtime.gpu import is_tensor
 from plait.tracing.context import current
 from plait.tracing.trace import Trace
 
@@ -69,7 +71,7 @@ def grad(
 
 def stop_gradient[T](value: T) -> T:
     """An array, or a container of arrays, as a constant for every derivative that is being taken."""
-    return _stopped(value)
+    return _stopped(value)  # type: ignore[no-any-return]
 
 
 def _options(fun: Any, argnums: Any, has_aux: bool, allow_int: bool) -> Options:
@@ -84,8 +86,9 @@ def _named_after(fun: Any, differentiated: Callable[..., Any]) -> Callable[..., 
     return functools.update_wrapper(differentiated, fun, updated=())
 
 
-def _stopped[T](value: T) -> T:
-    return value
+def _stopped(value: Any) -> Any:
+    """Outside a trace, only PyTorch can be taking a derivative."""
+    return trees.replaced(value, lambda leaf: leaf.detach() if is_tensor(leaf) else leaf, {})
 
 
 def _apply(transform: str, subject: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,7 +119,8 @@ def _runner(subject: Any) -> Jitted[..., Any]:
     while inner := subject.func if type(subject) is functools.partial else getattr(subject, "__wrapped__", None):
         options = (subject.strict, subject.device, subject.deterministic) if isinstance(subject, Jitted) else options
         subject = inner
-    return _runner_for(getattr(subject, "__code__", type(subject)), *options)
+    code: Any = getattr(subject, "__code__", None) or type(subject)
+    return _runner_for(code, *options)
 
 
 @handles(_apply, _apply_once)

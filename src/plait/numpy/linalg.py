@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -11,18 +12,37 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.sizes import Shape, Size
+from plait.ir.solvers import Routine, Solver
 from plait.numpy import library
 from plait.numpy.operands import as_array, as_flag, as_int, graph
 from plait.tracing.array import LazyArray
-from plait.tracing.context import require
+from plait.tracing.context import current, require
 from plait.tracing.error_mode import quietly
 from plait.tracing.extents import smaller
+from plait.tracing.journal import leaves, map_leaves
+from plait.tracing.layout import c_order
 from plait.tracing.scalar import Scalar
 from plait.tracing.table import implements, implements_complex
 
 
 def _lapack(function: Callable[..., Any], args: tuple[Any, ...], *shapes: Shape, **keywords: Any) -> Any:
     return library.call(function, args, keywords, shapes, checks=True)
+
+
+def _may_be_differentiated(*operands: LazyArray) -> bool:
+    return bool(current().levels) and all(x.dtype.kind != "c" for x in operands)
+
+
+def _solver(routine: Routine, *operands: LazyArray) -> Any:
+    """The call in the form that has derivatives."""
+    sample = library.trial(getattr(np.linalg, routine), *operands)
+    dtype = leaves(sample)[0].dtype
+    stack = ops.broadcast_shapes(graph(), *(x.shape[:-2] for x in operands))
+    side = operands[0].shape[-1]
+    shapes = [(*stack, side, x.shape[-1]) for x in operands]
+    nodes = [ops.convert(graph(), x.node, dtype) for x in operands]
+    results = iter(Solver(routine).of(graph(), *map(functools.partial(ops.broadcast_to, graph()), nodes, shapes)))
+    return map_leaves(lambda _: LazyArray.result(next(results)), sample)
 
 
 def _square(a: Any) -> LazyArray:
@@ -49,13 +69,17 @@ def _tolerances(x: LazyArray, **given: Any) -> dict[str, Any]:
 @implements_complex(np.linalg.inv)
 def inv(a: Any) -> Any:
     x = _square(a)
-    return _lapack(np.linalg.inv, (x,), x.shape)
+    return _solver("inv", x) if _may_be_differentiated(x) else _lapack(np.linalg.inv, (x,), x.shape)
 
 
 @implements_complex(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     x, y = _square(a), as_array(b)
     ops.common_size(graph(), x.shape[-1], y.shape[-2:][0])
+    if _may_be_differentiated(x, y):
+        return (
+            _solver("solve", x, y[:, None])[..., 0].copy(c_order(x.ndim - 1)) if y.ndim == 1 else _solver("solve", x, y)
+        )
     return _lapack(np.linalg.solve, (x, y), ops.broadcast_shapes(graph(), x.shape[:-2], y.shape[:-2]) + y.shape[-2:])
 
 
@@ -79,18 +103,25 @@ def tensorsolve(a: Any, b: Any) -> Any:
 @implements_complex(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     x = _square(a)
+    if _may_be_differentiated(x):
+        if not as_flag(upper):
+            return _solver("cholesky", x)
+        flip = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+        return _solver("cholesky", x.transposed(flip)).transposed(flip).copy(c_order(x.ndim))
     return _lapack(np.linalg.cholesky, (x,), x.shape, upper=as_flag(upper))
 
 
 @implements_complex(np.linalg.det)
 def det(a: Any) -> Any:
     x = _square(a)
-    return _lapack(np.linalg.det, (x,), x.shape[:-2])
+    return _solver("det", x) if _may_be_differentiated(x) else _lapack(np.linalg.det, (x,), x.shape[:-2])
 
 
 @implements_complex(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     x = _square(a)
+    if _may_be_differentiated(x):
+        return _solver("slogdet", x)
     return _lapack(np.linalg.slogdet, (x,), x.shape[:-2], x.shape[:-2])
 
 
@@ -100,7 +131,16 @@ def matrix_power(a: Any, n: Any) -> Any:
     if exponent == 1:
         require(x is a, "it is not given an array")
         return x
+    if exponent and current().levels and x.dtype.kind == "f":
+        return _by_squaring(inv(x) if exponent < 0 else x, abs(exponent))
     return _lapack(np.linalg.matrix_power, (x, exponent), x.shape)
+
+
+def _by_squaring(x: Any, exponent: int) -> Any:
+    if exponent == 1:
+        return x
+    even = _by_squaring(x @ x, exponent // 2)
+    return even @ x if exponent % 2 else even
 
 
 @implements_complex(np.linalg.qr)

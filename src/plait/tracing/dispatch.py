@@ -89,7 +89,7 @@ def prepare(trace: Trace, value: Any) -> Any:
     if kind is slice:
         return slice(*prepare(trace, (value.start, value.stop, value.step)))
     require(kind is list or is_tuple(value), f"it is given a {kind.__name__}")
-    require(len(value) <= LONGEST_GUARDED, "it is given a long sequence")
+    require(len(value) <= LONGEST_GUARDED or trace.levels.may_need(value), "it is given a long sequence")
     if kind is list and not trace.heap.is_local(value):
         value = [trace.heap.read_item(value, at) for at in range(trace.heap.ask(len, value))]
     return (list if kind is list else tuple)([prepare(trace, item) for item in value])

@@ -139,6 +139,8 @@ class Heap:
         """Guards a value that was read from outside, and gives what the traced code should use for it."""
         value, program = known.value, self._program
         kind = type(value)
+        if (levels := current().levels) and levels.is_lent(value):
+            return levels.recovered(value)
         if kind in NUMBERS:
             program.expect_type(known)
             return Scalar(known)

@@ -8,23 +8,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.derivatives.forward import DerivativeError, Missing, Tangent, tangents_of, variable
 from plait.ir import ops
-from plait.ir.graph import Node
+from plait.ir.graph import Node, Source
 from plait.ir.sizes import Shape
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current
+from plait.tracing.journal import leaves
 from plait.tracing.layout import Order
 from plait.tracing.losses import Losses, is_inexact
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.storage import Storage
 
-_NUMPY_RAN = "plait could not launch some of the work, and NumPy cannot differentiate it"
+_NUMPY_RAN = "a launch failed, so NumPy ran the work before this point, and NumPy cannot differentiate"
 
 
 def _refuse() -> None:
@@ -53,7 +54,7 @@ class Level[Carrier]:
         self._variables: dict[Node, Carrier] = {}  # of the current graph
         self._carried: dict[Known, Carrier | Missing] = {}
         self._in_transit: dict[Storage, Carrier | Missing] = {}
-        self._unfinished_launches = 0
+        self._unfinished_launches: list[Source] = []
 
     def _seed(self, node: Node, carrier: Carrier) -> Node:
         raise NotImplementedError
@@ -83,7 +84,7 @@ class Level[Carrier]:
         return [next(carriers) if isinstance(tangent, Node) else tangent for tangent in tangents]
 
     def before_launch(self, storages: Iterable[Storage]) -> None:
-        self._unfinished_launches += 1
+        self._unfinished_launches.append(current().source)
         changed, moving = [], dict[Storage, Carrier | Missing | None]()
         for storage in storages:
             if storage.changed:
@@ -97,12 +98,13 @@ class Level[Carrier]:
     def after_launch(self) -> None:
         self._carried = {storage.held.array: x for storage, x in self._in_transit.items() if storage.held}
         self._in_transit = {}
-        self._unfinished_launches -= 1
+        self._unfinished_launches.pop()
 
     def close(self, nodes: Sequence[Node]) -> list[Carrier | None]:
         """The carriers of the results' tangents."""
         if self._unfinished_launches:
-            raise DerivativeError(_NUMPY_RAN)
+            file, line = self._unfinished_launches[0]
+            raise DerivativeError(f"{file}:{line}: {_NUMPY_RAN}") from current().compile_error
         tangents = self._tangents(nodes)
         for tangent in tangents:
             if isinstance(tangent, Missing):
@@ -118,11 +120,23 @@ class Forward(Level[LazyArray]):
         return list(map(derived, tangents))
 
 
+class _Loan(NamedTuple):
+    """An active array, and the real one that was handed out for it."""
+
+    real: Any
+    array: LazyArray
+    version: int  # of the contents that the real one has
+
+    @property
+    def is_stale(self) -> bool:
+        return not self.array.settled and self.array.storage.version != self.version
+
+
 class Levels(list[Level[Any]]):
     """Those that are running, outermost first, and their watch on the values that leave the graph."""
 
     def __init__(self) -> None:
-        self._lent: dict[int, tuple[Any, LazyArray]] = {}  # by the real arrays that were handed out for active ones
+        self._lent: dict[int, _Loan] = {}  # by the real array's identity
 
     @contextlib.contextmanager
     def running(self, level: Level[Any]) -> Iterator[None]:
@@ -134,11 +148,30 @@ class Levels(list[Level[Any]]):
         finally:
             self.pop()
             if not self:
-                trace.program.observer, self._lent = None, {}
+                trace.program.observer = None
+                if any(loan.is_stale for loan in self._lent.values()):
+                    trace.commit()
+                self._lent = {}
 
     def stays_lazy(self, array: LazyArray) -> bool:
-        """An active array outlasts a commit, as a real one would have no tangent. One from outside cannot."""
-        return not (array.settled or array.storage.home) and any(level.is_active(array.storage) for level in self)
+        """A real array has no tangent, so one that is active, or may become so, outlasts a commit if it can."""
+        if array.settled or array.storage.home:
+            return False
+        return array.storage.dtype.kind == "f" or self._is_active(array.storage)
+
+    def _is_active(self, storage: Storage) -> bool:
+        return any(level.is_active(storage) for level in self)
+
+    def update_lent(self) -> None:
+        """After a launch, so that whoever keeps a real array sees the writes that followed its loan."""
+        for key, loan in self._lent.items():
+            if loan.is_stale and loan.real.flags.writeable:
+                loan.real[...] = loan.array.known.value
+                self._lent[key] = loan._replace(version=loan.array.storage.version)
+
+    def may_need(self, sequence: Any) -> bool:
+        """Whether derivatives might be lost if NumPy took it."""
+        return bool(self) and any(type(self.recovered(x)) is LazyArray for x in leaves(sequence))
 
     def note_read(self, storage: Storage, real: Any) -> None:
         what = "an array to code that plait cannot see" if type(real) is np.ndarray else "a value into a Python number"
@@ -151,7 +184,10 @@ class Levels(list[Level[Any]]):
         for level in self:
             level.leaked |= bool(level.losses.of(real))
         if type(stand_in) is LazyArray and self.stays_lazy(stand_in):
-            self._lent[id(real)] = real, stand_in
+            if self._is_active(stand_in.storage):
+                self._lent[id(real)] = _Loan(real, stand_in, stand_in.storage.version)
+            else:
+                current().settle_late(stand_in.storage)
 
     def _note_step(self, value: Any, operands: Sequence[Any]) -> None:
         given = [x.value if type(x) is Known else x for x in operands]
@@ -162,6 +198,8 @@ class Levels(list[Level[Any]]):
                 for made in value if type(value) is tuple else (value,):
                     if is_inexact(made) and not any(made is x for x in given):
                         level.losses.add(made, missing)
+                    elif is_inexact(made) and not level.losses.of(made):  # as from `max`
+                        current().stop_recording("a differentiated number might be chosen in another call")
                 if type(value) in (tuple, list):  # of a draw's arguments
                     level.losses.add(value, missing)
 
@@ -175,5 +213,5 @@ class Levels(list[Level[Any]]):
         """The active array that was handed out as `value`, if any. A lost number must not be compiled in."""
         real = value.known.value if type(value) is Scalar and value.has_value else value
         if self.is_lent(real):
-            return self._lent[id(real)][1]
+            return self._lent[id(real)].array
         return Scalar(Known(value)) if type(value) in NUMBERS and self.has_lost(value) else value

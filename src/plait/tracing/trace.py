@@ -332,18 +332,29 @@ class Trace:
 
     def _settle(self, alive: list[Pending], *, launched: bool) -> None:
         kept = []
+        if launched:
+            self.levels.update_lent()
         for pending in alive:  # parents come before their views
-            if self.levels and isinstance(pending, LazyArray) and self.levels.stays_lazy(pending):
+            if self.levels and launched and isinstance(pending, LazyArray) and self.levels.stays_lazy(pending):
                 pending.ticket.value = pending.known.value
                 kept.append(pending)
             else:
                 pending.settle(launched=launched)
+        self._watched = list(map(weakref.ref, kept))
         self.heap.stores.settle(self.heap.reveal if launched else None)
         self.journal.clear()
         self.ledger.commit(launched=launched)
         self.symbols.keep(sizes.symbols(*(size for array in kept for size in array.sizes())))
-        self._lifted, self._watched, self.segment = {}, list(map(weakref.ref, kept)), Segment(self.program)
+        self._lifted, self.segment = {}, Segment(self.program)
         self.commits += 1
+
+    def settle_late(self, storage: Storage) -> None:
+        """For arrays that outlasted the commit that has just been made."""
+        alive = self._alive()
+        views = {id(x): x for x in alive if isinstance(x, LazyArray) and x.storage is storage}
+        self._watched = [weakref.ref(pending) for pending in alive if id(pending) not in views]
+        for view in views.values():
+            view.settle(launched=True)
 
     def _launch(self, alive: list[Pending], commit: bool) -> str | None:
         """Computes what is alive and starts a new graph, or else changes nothing and says why."""
