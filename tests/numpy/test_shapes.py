@@ -67,3 +67,11 @@ def test_sizes_from_other_shapes_and_from_masks():
 )
 def test_the_rest_runs_or_raises_in_numpy(source):
     falls_back(function(source), values((5, 3)))
+
+
+@pytest.mark.parametrize("first_size", [3, 65_537])
+def test_an_array_too_large_for_numpy_is_not_folded_away(first_size):
+    def corner(x):
+        return np.broadcast_to(x, (len(x),) * 4).reshape(-1)[-2:] + 1
+
+    agrees_on(corner, [(np.arange(float(n)),) for n in (first_size, 65_537)], strict=False)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from plait.compiler.fuse import Group
 from plait.compiler.lower import Fold
 from plait.compiler.nest import nest
-from plait.ir import sizes
+from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
 from plait.ir.plan import Call, Launch, Limit, Measure, Require, Step, base_of, can_fail, reads, writes
 from plait.ir.primitives import GIVE_SEVERAL_RESULTS, RUN_AS_CALLS
@@ -97,7 +97,7 @@ def _with_conditions(graph: Graph, steps: list[Step]) -> Iterator[Step]:
         *(
             (Limit(shape), set(sizes.symbols(*shape)))
             for size, shape in shapes.items()
-            if size not in arguments and may_be_huge(size)
+            if size not in arguments and ops.may_be_huge(size)
         ),
         *((Require(size), set(sizes.symbols(size))) for size in graph.assumptions),
     ]
@@ -109,9 +109,3 @@ def _with_conditions(graph: Graph, steps: list[Step]) -> Iterator[Step]:
             unknown -= {step.node.defines} if step else set()
             yield from (condition for condition, needs in pending if not needs & unknown)
             pending = [(condition, needs) for condition, needs in pending if needs & unknown]
-
-
-def may_be_huge(size: sizes.Size) -> bool:
-    """One length is never near an overflow, and nor is a small multiple of it."""
-    terms = sizes.terms(size).items()
-    return any(len(monomial) > 1 or abs(factor) > (1 << 12 if monomial else 1 << 32) for monomial, factor in terms)

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.compiler.schedule import may_be_huge
 from plait.frontend import operations
 from plait.ir import graph as ir
-from plait.ir import shapes, sizes
+from plait.ir import ops, shapes, sizes
 from plait.ir.graph import Node, map_sizes
-from plait.ir.primitives import LONGEST_ARRAY, DType, GraphError, Type, require
+from plait.ir.primitives import DType, GraphError, Type, require
 from plait.ir.shapes import Dimensions, Names
-from plait.ir.sizes import Atom, Shape, Size
+from plait.ir.sizes import Atom, Size
 from plait.ir.verify import verify
 
 _NODE_IN_A_MESSAGE = re.compile(r"^%\d+ = .*?\): ")
@@ -200,19 +199,9 @@ def lower(instructions: Iterable[Instruction], outputs: Sequence[Instruction], a
         if len(graph.assumptions) > assumptions or any(x.op in ("check", "call") for x in graph.nodes[made:]):
             end_stage(instruction.op, instruction._label)
         assumptions = len(graph.assumptions)
-        _limit(graph, node.shape)
+        ops.limit_size(graph, node.shape)
         if len(graph.assumptions) > assumptions:
             end_stage("", f"{instruction._label}, lest it be too large,")
     graph.returns(*(nodes[output] for output in outputs))
     verify(graph)
     return Lowered(graph, stages)
-
-
-def _limit(graph: ir.Graph, shape: Shape) -> None:
-    """Keeps sizes and indices from overflowing, even those of an array that the compiler folds away.
-
-    It divides, since a product could overflow in the very test.
-    """
-    if may_be_huge(sizes.product(shape)):
-        for axis, extent in enumerate(shape):
-            graph.assume(sizes.divide(LONGEST_ARRAY, sizes.product(shape[:axis])) - extent)

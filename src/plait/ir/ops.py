@@ -10,7 +10,7 @@ import numpy as np
 
 from plait.ir import sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.primitives import BOOL, INT64, LONGEST_RUN, DType, GraphError
+from plait.ir.primitives import BOOL, INT64, LONGEST_ARRAY, LONGEST_RUN, DType, GraphError
 from plait.ir.sizes import Shape, Size, positions
 
 
@@ -98,6 +98,22 @@ def _lateness(graph: Graph, symbol: sizes.Symbol) -> tuple[bool, bool, str]:
     return symbol in graph.definitions, not symbol.name.isidentifier(), symbol.name
 
 
+def may_be_huge(size: Size) -> bool:
+    """One length is never near an overflow, and nor is a small multiple of it."""
+    terms = sizes.terms(size).items()
+    return any(len(monomial) > 1 or abs(factor) > (1 << 12 if monomial else 1 << 32) for monomial, factor in terms)
+
+
+def limit_size(graph: Graph, shape: Shape) -> None:
+    """Keeps sizes and indices from overflowing, even those of an array that the compiler folds away.
+
+    It divides, since a product could overflow in the very test.
+    """
+    if may_be_huge(sizes.product(shape)):
+        for axis, extent in enumerate(shape):
+            graph.assume(sizes.divide(LONGEST_ARRAY, sizes.product(shape[:axis])) - extent)
+
+
 def broadcast_shapes(graph: Graph, *shapes: Shape) -> Shape:
     """Only the constant 1 stretches. Other sizes that meet are assumed equal."""
     result: list[Size] = []
@@ -107,7 +123,9 @@ def broadcast_shapes(graph: Graph, *shapes: Shape) -> Shape:
             if extent not in (1, common):
                 common = extent if common == 1 else common_size(graph, common, extent)
         result.append(common)
-    return tuple(reversed(result))
+    if (shape := tuple(reversed(result))) not in shapes:
+        limit_size(graph, shape)
+    return shape
 
 
 def broadcast_to(graph: Graph, x: Node, shape: Shape) -> Node:

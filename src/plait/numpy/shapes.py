@@ -130,6 +130,7 @@ def broadcast_to(array: Any, shape: Any) -> LazyArray:
     x, new = asarray(array), tuple(map(extent, as_shape(shape)))
     added = len(new) - x.ndim
     require(added >= 0, "the array has too many axes")
+    ops.limit_size(graph(), new)
     at: list[Size] = []
     strides: list[Size] = [0] * added
     for have, stride, want, position in zip(x.shape, x.strides, new[added:], sizes.positions(new)[added:], strict=True):
