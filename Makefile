@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint docs bench gpu
 
 demo: .venv/.installed
 	$(BIN)/python examples/quickstart.py
@@ -14,6 +14,9 @@ lint: .venv/.lint .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 bench: .venv/.peers
 	$(BIN)/python -m benchmarks
@@ -33,6 +36,6 @@ gpu: .venv/.test .venv/.peers
 	touch $@
 
 # One stamp for each extra of pyproject.toml that a target needs.
-.venv/.test .venv/.lint .venv/.peers: .venv/.%: .venv/.installed
+.venv/.test .venv/.lint .venv/.docs .venv/.peers: .venv/.%: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -78,6 +78,13 @@ def test_bad_arguments_are_refused_before_anything_runs(python, arguments, cause
     assert done.returncode == 2 and cause in done.stderr
 
 
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="the REPL keeps no source")
+def test_the_repl_shows_what_was_typed():
+    typed = "import numpy as np, plait\ndef f(x):\n    return x + 1\n\nplait.explain(f, np.ones(9))\n"
+    done = subprocess.run([sys.executable, "-i"], input=typed, capture_output=True, text=True, timeout=120)
+    assert "k0 |     return x + 1" in done.stdout
+
+
 def test_info_and_clearing_the_cache(python, tmp_path):
     (shelf := tmp_path / "code" / "ab").mkdir()
     (shelf / ("ab" * 32)).touch()

@@ -114,21 +114,27 @@ def excerpts(report: Report) -> list[Excerpt]:
             functions[file] = _functions(file)
         around = [(first, last) for first, last in functions[file] if first <= line <= last]
         shown = any(file == other and first <= line <= last for other, first, last in spans)
-        if linecache.getline(file, line) and not shown:
+        if 0 < line <= len(_lines(file)) and not shown:
             spans[file, *max(around, default=(line, line))] = None
     found = []
     for file, first, last in spans:
-        texts = [linecache.getline(file, line).rstrip().expandtabs() for line in range(first, last + 1)]
+        texts = [text.rstrip().expandtabs() for text in _lines(file)[first - 1 : last]]
         margin = min((len(text) - len(text.lstrip()) for text in texts if text), default=0)
         numbered = ((Source(file, line), text[margin:]) for line, text in enumerate(texts, first))
         found.append(Excerpt(file, [Line(at.line, text, steps.get(at, []), notes[at]) for at, text in numbered]))
     return found
 
 
+def _lines(file: str) -> list[str]:
+    """From Python 3.13 on, what was typed into the REPL is kept apart, by code object."""
+    typed = (entry[2] for (name, *_), entry in getattr(linecache, "_interactive_cache", {}).items() if name == file)
+    return linecache.getlines(file) or next(typed, [])
+
+
 def _functions(file: str) -> list[tuple[int, int]]:
     """The first and last line of each."""
     with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+        nodes = ast.walk(ast.parse("".join(_lines(file))))
         return [
             (min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))), node.end_lineno or node.lineno)
             for node in nodes
