@@ -70,6 +70,8 @@ class Reducer:
         return state[0] != bool(identity(self.combiner, BOOL))
 
     def across_lanes(self, state: State) -> State:
+        if self.dtype == BOOL and self.combiner in ("logical_or", "logical_and"):
+            return (state[0].any() if self.combiner == "logical_or" else state[0].all(),)
         while (half := state[0].lanes // 2) > 0:
             low, high = (tuple(part.shuffle(range(at, at + half)) for part in state) for at in (0, half))
             state = self.merge(low, high)

@@ -19,3 +19,9 @@ def test_a_scan_keeps_its_order_through_three_loops(dtype):
         return np.cumsum(pairs), np.minimum.accumulate(pairs), np.cumsum(np.repeat(x[:, 1:] > 0, 3))
 
     agrees(scans, np.random.default_rng(0).integers(-99, 99, (5, 33)).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2"])
+def test_narrow_elements_with_small_strides(dtype):
+    x = np.random.default_rng(0).integers(-99, 99, 1200).clip(0).astype(dtype)
+    agrees(lambda x: [~x[::step] for step in (2, 3, 4, -1, -2, -3)], x)

@@ -101,6 +101,8 @@ def load(place: Place, lanes: Lanes) -> Value:
         return load(place._replace(memory=memory.view(np.uint8)), lanes) != 0
     if stride:
         start, places, mask = _spread(b, lanes, stride)
+        if mask is not None and lanes.mask is None and memory.dtype.itemsize < 4 and not has_mask_registers():
+            return _load_with_gaps(memory + (offset + start), places, mask.lanes // 2)
         return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
     if place.stride is None or lanes.mask is not None:
         return memory.load(_offsets(place, lanes.width), mask=lanes.mask)
@@ -109,6 +111,13 @@ def load(place: Place, lanes: Lanes) -> Value:
     for lane in range(lanes.width):
         vector = vector.with_lane(lane, first[place.stride * lane])
     return vector
+
+
+def _load_with_gaps(first: Pointer, places: list[int], half: int) -> Value:
+    """Two overlapping loads that end at the last place. A masked load of narrow elements would take them one by one."""
+    second = max(places) + 1 - half
+    picks = [place if place < half else half + place - second for place in places]
+    return first.load(0, half).shuffle(picks, first.load(second, half))
 
 
 def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") -> None:
