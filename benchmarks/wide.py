@@ -1,5 +1,6 @@
 """Times each NumPy function that compiles, alone and by default settings, against the undecorated call."""
 
+import math
 import warnings
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
@@ -48,11 +49,11 @@ class Timing(NamedTuple):
 def best_seconds(calls: list[Callable[[], Any]], seconds: float) -> list[float]:
     """The least time of each call. They take turns, so that a busy machine slows all alike."""
     timers = [Timer(call) for call in calls]
-    best = [timer.timeit(1) for timer in timers]
-    samples, spent = 1, 0.0
+    # These first calls do not count: the earlier one may find fresher memory.
+    batches = [int(SAMPLE_SECONDS / timer.timeit(1)) + 1 for timer in timers]
+    best, samples, spent = [math.inf] * len(timers), 1, 0.0
     while samples < LEAST_SAMPLES or spent < seconds:
-        for at, timer in enumerate(timers):
-            batch = int(SAMPLE_SECONDS / best[at]) + 1
+        for at, (timer, batch) in enumerate(zip(timers, batches, strict=True)):
             spent += (taken := timer.timeit(batch))
             best[at] = min(best[at], taken / batch)
         samples += 1

@@ -54,7 +54,7 @@ def test_one_cheap_operation_is_not_worth_tracing_at_any_size():
     assert plait.explain(f, np.ones(4_000_000), []).level == "numpy"
 
 
-@pytest.mark.parametrize("source", ["np.fft.fft2(x)", "x @ x @ x", "x.partition(2)", "np.zeros(x.shape)"])
+@pytest.mark.parametrize("source", ["np.fft.fft2(x)", "x @ x @ x", "x @ x[0]", "x.partition(2)", "np.zeros(x.shape)"])
 def test_library_calls_and_zeros_are_left_to_numpy_unless_there_is_other_work(source):
     levels = [plait.explain(function(source + more), np.ones((300, 300))).level for more in ("", ", x + 1")]
     assert levels == ["numpy", "replay"]

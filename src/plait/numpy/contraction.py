@@ -52,6 +52,15 @@ class Contraction:
         """BLAS gains by using each element many times, which takes a long sum and no operand that spans all axes."""
         return self._is_short() or self._spanning() is not None
 
+    @property
+    def streams_in_blas(self) -> bool:
+        """Whether BLAS would read these vectors, or this matrix and vector, as they lie and as fast as a kernel."""
+        arrays = [factor.array for factor in self.factors]
+        if sum(x.ndim for x in arrays) > 3 or min(map(estimate, self.extents.values()), default=0) < _LONG_AXIS:
+            return False
+        alike = len({x.dtype for x in arrays}) == 1 and arrays[0].dtype.kind == "f"
+        return alike and all(x.node_in(x.order).attributes.get("layout") == "contiguous" for x in arrays if x.ndim > 1)
+
     def _small_extents(self) -> dict[Hashable, int]:
         """The leading axis of a 3 by 3 matrix is a symbol like any other, but its kernel should know the length."""
         small = {}

@@ -33,6 +33,7 @@ def _contract(
     contraction, arrays = Contraction(factors, kept), tuple(factor.array for factor in factors)
     sample = library.trial(function, *arrays, **keywords)
     if contraction.suits_a_kernel or sample.dtype.kind not in "fc":
+        current().ledger.library_is_as_fast = contraction.streams_in_blas
         return contraction.fused(sample)
     if current().levels and sample.dtype.kind == "f":
         return contraction.by_pairs(sample)

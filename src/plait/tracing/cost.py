@@ -44,6 +44,7 @@ class Ledger:
     twisters: int = 0
     array_operations: int = 0  # those on more than scalars
     delegated_operations: int = 0  # those of them that a kernel cannot do faster
+    library_is_as_fast: bool = False  # set by the rule of the operation at hand
     pending_operations: int = 0  # since the last commit
     pending_savings: int = 0
     unlaunched_elements: int = 0  # since the last launch
@@ -83,8 +84,8 @@ class Ledger:
         saving = max((_least_time(node, count) for node, _, count in visits), default=0)
         saving -= max(one_pass - self.longest_pass, 0)
         self.longest_pass = max(self.longest_pass, one_pass)
-        if delegated := _is_delegated(nodes):
-            saving = 0
+        if delegated := self.library_is_as_fast or _is_delegated(nodes):
+            saving, self.library_is_as_fast = 0, False
         self.spent += OPERATION
         self.elements += elements
         self.saved += saving
