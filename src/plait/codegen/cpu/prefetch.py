@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _CACHE_LINE = 64
 _STREAM_DISTANCE = 4096  # bytes
 _ROWS_AHEAD, _ELEMENTS_AHEAD = 48, 64
+_MOST_BYTES_AHEAD = 6144  # of rows; asking for more only fills the queue
 _CACHED_TABLE = 1 << 20  # bytes
 
 
@@ -78,7 +79,8 @@ def _follow_index(emitter: LoopEmitter, element: Element, place: Place, index: L
         return
     scale, rest = map(emitter.size, sizes.split(emitter.offset(element), index))
     if here.is_uniform and place.stride is not None:
-        count, first = 1, here.offset + (_ROWS_AHEAD if place.dense_stride else _ELEMENTS_AHEAD)
+        rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (emitter.lanes.width * place.memory.dtype.itemsize))
+        count, first = 1, here.offset + (rows if place.dense_stride else _ELEMENTS_AHEAD)
         rest = place.offset - scale * emitter.size(index.size)
     elif here.dense_stride == 1 and rest.lanes == 1:
         count, first = emitter.lanes.width, here.offset + _ELEMENTS_AHEAD
