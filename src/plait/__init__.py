@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from plait.frontend.graph import Graph
     from plait.frontend.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
     from plait.ir.primitives import GraphError
+    from plait.runtime.engine import DeadlockError, Engine
     from plait.runtime.twister import mt19937
     from plait.tools.explain import explain
     from plait.tools.verify import VerificationError, verify
 
 __version__ = "0.1.0"
 __all__ = [
+    "DeadlockError",
     "DerivativeError",
     "DeviceError",
+    "Engine",
     "FallbackError",
     "FallbackWarning",
     "Graph",
@@ -52,7 +55,7 @@ __all__ = [
 # `import plait` should not wait for these, most of which bring in the compiler.
 _MODULES = ("ids", "nn", "shapes")
 _HOMES = {
-    "Engine": "runtime.engine",
+    **dict.fromkeys(("DeadlockError", "Engine"), "runtime.engine"),
     "Graph": "frontend.graph",
     "GraphError": "ir.primitives",
     "mt19937": "runtime.twister",

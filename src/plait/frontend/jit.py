@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from plait.frontend import replay, transfers
+from plait.frontend.footprints import Footprints, listener
 from plait.frontend.replay import MISS
 from plait.runtime import counters
 from plait.runtime.devices import check_name, warn_of_fallback
@@ -19,6 +20,8 @@ from plait.runtime.settings import settings
 from plait.tracing.error_mode import is_quiet
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from plait.tracing.trace import Trace
 
 MOST_KINDS = 32  # combinations of the arguments' types, dtypes and ranks that get replays
@@ -89,6 +92,13 @@ def _scale(value: Any) -> Hashable:
     return id(value if kind is bool else kind)  # a flag such as `verbose` often decides the level
 
 
+@functools.cache
+def _submitter() -> Callable[..., Future[Any]]:
+    from plait.frontend.submit import submit  # `import plait` should not wait for the engine
+
+    return submit
+
+
 def _of_the_function(name: str) -> property:
     return property(
         lambda self: getattr(self.__wrapped__, name), lambda self, new: setattr(self.__wrapped__, name, new)
@@ -102,7 +112,7 @@ class Jitted[**P, R]:
     __slots__ = (
         *("__dict__", "__weakref__", "_counts", "_extents_seen", "_failures", "_graphs_seen", "_novel_traces"),
         *("_plain", "_replay", "_replays", "_twins", "_variants", "_warm_ups", "deterministic", "device", "strict"),
-        "_for_tensors",
+        *("_footprints", "_for_tensors"),
     )
     __wrapped__: Callable[P, R]
     # With these, `inspect` sees a generator or coroutine function for what it is.
@@ -115,7 +125,7 @@ class Jitted[**P, R]:
         self.strict, self.device, self.deterministic = strict, device, deterministic
         self._twins: dict[Hashable, Jitted[..., Any]] = {}  # they keep what calls on a GPU or tensors have learned
         self._for_tensors = False  # whether its arrays stand for tensors
-        self._counts = _Counts()
+        self._counts, self._footprints = _Counts(), Footprints()
         self._replay: replay.Replay = _miss
         self._replays: dict[Hashable, replay.Replay] = {}
         self._variants: dict[Hashable, _Variants] = {}
@@ -129,6 +139,10 @@ class Jitted[**P, R]:
         if result is MISS and (result := self._trace_if_worthwhile(args, kwargs)) is MISS:
             return self.__wrapped__(*args, **kwargs)
         return result
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
+        """Starts the call, after the earlier ones whose memory it conflicts with. An argument may be a future."""
+        return _submitter()(self, args, kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         function = self.__wrapped__
@@ -156,7 +170,7 @@ class Jitted[**P, R]:
         """`function` with these options and counters."""
         if (twin := self._twins.get(key)) is None:
             twin = Jitted(function, self.strict, self.device, self.deterministic)
-            twin._counts, twin._for_tensors = self._counts, key == "tensors"
+            twin._counts, twin._footprints, twin._for_tensors = self._counts, self._footprints, key == "tensors"
             self._twins[key] = twin
         return twin
 
@@ -181,6 +195,8 @@ class Jitted[**P, R]:
             return self._call_with_tensors(args, kwargs)
         if not on_gpu and (self.device not in (None, "cpu") or transfers.holds_gpu_arrays(args, kwargs)):
             return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
+        if listener.on_miss:
+            listener.on_miss()
         signature = _signature(args, kwargs)
         if signature in self._plain or settings().disable:
             if self._plain.get(signature):
@@ -219,6 +235,10 @@ class Jitted[**P, R]:
             raise _fallback_error(trace) from trace.compile_error
         for source, operation, reason in filter(None, [*trace.fallbacks, trace.left_gpu]) if on_gpu else ():
             warn_of_fallback(f"{operation}: {reason}", *source)
+        footprint = self._footprints.note(args, kwargs, trace.written)
+        footprint.opaque |= trace.had_effects and not trace.warming
+        footprint.changes_objects |= trace.made_stores or bool(trace.undo_log)
+        footprint.replayed |= trace.program.recording
         if trace.program.recording:
             self._learn(kinds, trace.program.steps, exact=not trace.ledger.rounded_differently)
         elif trace.warming and self._warm_ups < MOST_WARM_UPS:

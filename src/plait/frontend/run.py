@@ -81,6 +81,7 @@ def _finish(trace: Trace, result: Any) -> Any:
     if trace.program.recording and not results.can_rebuild(result):
         trace.stop_recording("it returns an object that a replay cannot make")
     stores = list(trace.heap.stores)
+    trace.made_stores = bool(stores)
     trace.commit()
     if trace.program.recording:
         made: dict[int, Known] = {}

@@ -89,6 +89,8 @@ class Trace:
         self.library_calls: list[str] = []
         self.left_gpu: Fallback | None = None
         self.undo_log: UndoLog = {}
+        self.written: list[Any] = []  # the outside arrays that the last launch wrote
+        self.made_stores = False
         self.compile_error: Exception | None = None
 
         self._extents_seen = extents_seen
@@ -377,6 +379,7 @@ class Trace:
             if isinstance(outcome := self._execute(), str):
                 return outcome
             outputs = outcome
+            self.written = [storage.home.array.value for storage in written if storage.home]
             for storage in written if self.notes_writes else ():
                 assert storage.home is not None
                 self.program.apply(note_write, storage.home.array, shared=False)

@@ -1,0 +1,100 @@
+"""What memory a call's arguments hold, and which of it the function has been seen to change."""
+
+from __future__ import annotations
+
+import enum
+import threading
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from plait.runtime import gpu, trees
+
+if TYPE_CHECKING:
+    from plait.runtime.regions import Span
+
+_FLAGS = frozenset({bool, str, type(None)})
+_ATOMS = _FLAGS | {int, float, complex, bytes}
+_CONSTANTS = (np.number, np.bool_, np.dtype, type, range, slice, enum.Enum, types.ModuleType, types.FunctionType)
+_MOST_FOOTPRINTS = 64
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or gpu.is_on_gpu(value) or gpu.is_tensor(value)
+
+
+def contents(value: Any) -> Iterable[Any]:
+    if (children := trees.children(value)) is None:
+        return getattr(value, "__dict__", {}).values()
+    return children.values()
+
+
+def mutable_parts(value: Any, opaque: tuple[type, ...] = ()) -> list[Any]:
+    """The arrays, containers and other objects that are reached from `value` by items and attributes."""
+    if type(value) is np.ndarray:
+        return [value]
+    found: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if type(part) not in _ATOMS and id(part) not in found and not isinstance(part, _CONSTANTS):
+            found[id(part)] = part
+            if not (is_array(part) or isinstance(part, opaque)):
+                pending += contents(part)
+    return [part for part in found.values() if not isinstance(part, tuple)]
+
+
+def span_of(part: Any) -> Span:
+    """CUDA has one space of addresses for the host and all GPUs. An object that is no array has one byte, its first."""
+    if isinstance(part, np.ndarray):
+        return byte_bounds(part) if part.size else (0, 0)
+    if gpu.is_tensor(part):
+        reach = sum((extent - 1) * stride for extent, stride in zip(part.shape, part.stride(), strict=True))
+        return part.data_ptr(), part.data_ptr() + (reach + 1) * part.element_size() * bool(part.numel())
+    return gpu.describe(part).span if gpu.is_on_gpu(part) else (id(part), id(part) + 1)
+
+
+class Footprint:
+    """What the traces for one set of flags did. A replay does no more."""
+
+    def __init__(self) -> None:
+        self.replayed = False
+        self.opaque = False  # whether a trace ran code that plait cannot see into
+        self.changes_objects = False  # by a store or a random draw
+        self.written: set[int] = set()  # the positions of arguments, keywords last
+
+
+class _Listener(threading.local):
+    on_miss: Callable[[], None] | None = None
+
+
+listener = _Listener()  # of the submitted call that this thread runs, if it counts on a footprint
+
+
+class Footprints:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Footprint] = {}
+
+    def expected(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Footprint | None:
+        footprint = self._known.get(_flags(args, kwargs))
+        return footprint if footprint and footprint.replayed and not footprint.opaque else None
+
+    def note(self, args: tuple[Any, ...], kwargs: dict[str, Any], written: list[Any]) -> Footprint:
+        """Adds the arrays that a trace wrote."""
+        key = _flags(args, kwargs)
+        footprint = self._known.get(key) or Footprint()
+        if len(self._known) < _MOST_FOOTPRINTS:
+            footprint = self._known.setdefault(key, footprint)
+        for position, value in enumerate((*args, *kwargs.values()) if written else ()):
+            arrays = [part for part in mutable_parts(value) if isinstance(part, np.ndarray)]
+            if any(np.may_share_memory(array, other) for array in arrays for other in written):
+                footprint.written.add(position)
+        return footprint
+
+
+def _flags(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    """An argument such as `inplace=True` or `out=None` decides what is written."""
+    return *kwargs, *[value if type(value) in _FLAGS else ... for value in (*args, *kwargs.values())]
