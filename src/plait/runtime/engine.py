@@ -41,7 +41,8 @@ class Engine:
         if not callable(task):
             raise TypeError(f"a task must be callable, not {task!r}")
         reads, writes = tuple(reads), tuple(writes)
-        self._check(reads + writes)
+        if reads or writes:
+            self._check(reads + writes)
         future = Task(self._scheduler, task, reads, writes, operator.index(priority))
         self._scheduler.push(future)
         return future

@@ -35,7 +35,7 @@ class Scheduler:
         self._lock = threading.Lock()
         self._inbox: collections.deque[Task[Any]] = collections.deque()
         self._unfinished: dict[Task[Any], None] = {}
-        self._ready: list[tuple[float, int, Task[Any]]] = []
+        self._ready: list[tuple[int, int, Task[Any]]] = []
         self._unseen: dict[Failure, None] = {}
         self._recent: list[Failure] = []  # the first since the last `wait_all`
         self._threads: list[threading.Thread] = []
@@ -50,7 +50,8 @@ class Scheduler:
         if len(self._threads) < self.workers:
             self._start_threads()
         self._inbox.append(task)
-        self._ring()
+        if self._idle:
+            self._ring()
         if self.closed:  # just now, and the workers may be gone
             with self._lock:
                 if task in self._inbox:
@@ -67,6 +68,18 @@ class Scheduler:
     def _ring(self) -> None:
         if self._idle > self._bell.qsize():
             self._bell.put(None)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether a new task could neither wait nor be skipped."""
+        return not (self._inbox or self._unfinished or self._unseen)
+
+    def adopt(self, task: Task[Any], reads: tuple[Variable, ...], writes: tuple[Variable, ...]) -> None:
+        """Gives variables, which nothing else uses, to the task that was pushed last and has not ended."""
+        with self._lock:
+            task.reads, task.writes = reads, writes
+            if task in self._unfinished:
+                follow(task, reads, writes)
 
     def wait(self, variable: Variable) -> None:
         with self._lock:
@@ -100,7 +113,7 @@ class Scheduler:
         with self._lock:
             if task.ended:
                 return
-            task.sleepers.append(alarm)
+            task.sleepers += (alarm,)
         self._ring()  # in case Ctrl-C cut its push short
         with waits.on(task, lambda: task.ended):
             alarm.acquire()
@@ -139,9 +152,10 @@ class Scheduler:
             with self._lock:
                 if task:
                     self._end(task)
-                self._admit()
+                if self._inbox:
+                    self._admit()
                 task = heapq.heappop(self._ready)[2] if self._ready else None
-                if self._ready:
+                if self._ready and self._idle:
                     self._ring()
             running.task = task  # this frees the last one, outside the lock, since finalizers may push
             if task:
@@ -176,11 +190,11 @@ class Scheduler:
             task = self._inbox[0]
             self._unfinished[task] = None
             self._inbox.popleft()
-            earlier = follow(task, task.reads, task.writes)
-            for each in earlier:
-                each.successors.append(task)
-            task.blockers = len(earlier)
-            if not earlier:
+            if (task.reads or task.writes) and (earlier := follow(task, task.reads, task.writes)):
+                for each in earlier:
+                    each.successors.append(task)
+                task.blockers = len(earlier)
+            else:
                 heapq.heappush(self._ready, (-task.priority, task.number, task))
 
     def _unblock(self, tasks: list[Task[Any]]) -> None:
@@ -215,11 +229,11 @@ class Scheduler:
 
     def _end(self, task: Task[Any]) -> None:
         if task.failure:
-            for variable in task.writes:
-                variable.spoil(task.failure)
+            task.failure.spoil(task.writes)
         forget(task, task.reads, task.writes)
-        self._unblock(task.successors)
-        task.successors.clear()
+        if task.successors:
+            self._unblock(task.successors)
+            task.successors.clear()
         task.reads = task.writes = ()
         task.ended = True
         del self._unfinished[task]
@@ -236,7 +250,7 @@ class Scheduler:
             failure.see()
         for task in tasks:
             Future.__init__(task)  # a thread of the parent may have held its lock
-            task.failure, task.successors, task.sleepers = lost, [], []
+            task.failure, task.successors, task.sleepers = lost, [], ()
             task.set_exception(lost.error)
             self._end(task)
 

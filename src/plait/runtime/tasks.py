@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import collections
 import contextlib
 import contextvars
@@ -12,6 +13,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
+from concurrent.futures._base import PENDING
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait.runtime.ordering import History
@@ -35,7 +37,7 @@ class Failure:
         self.error, self._traceback = error, error.__traceback__
         self.seen_at = math.inf
         self.unseen_among: dict[Failure, None] = {}
-        self.kept: list[object] = []  # what it has spoiled, whose addresses must not pass to other arrays
+        self._kept: dict[int, object] = {}
 
     @property
     def seen(self) -> bool:
@@ -45,8 +47,18 @@ class Failure:
         """The error, for a caller who takes it over. Its traceback does not grow from one wait to the next."""
         self.seen_at = min(self.seen_at, next(_clock))
         self.unseen_among.pop(self, None)
-        self.kept = []
+        self._kept = {}
         return self.error.with_traceback(self._traceback)
+
+    def spoil(self, variables: tuple[Variable, ...]) -> None:
+        for variable in variables:
+            variable.spoil(self)
+            self.keep(variable)
+
+    def keep(self, spoiled: object) -> None:
+        """Until it is seen, so that a spoiled address does not pass to another array."""
+        if not self.seen:
+            self._kept[id(spoiled)] = spoiled
 
     def log_if_unseen(self) -> None:
         if not self.seen:
@@ -73,24 +85,50 @@ class Variable(History["Task[Any]"]):
         return True
 
 
+class _Monitor(_thread.RLock):  # type: ignore[misc]
+    """What a future needs of a `threading.Condition`, which would cost more than all the rest of an empty task."""
+
+    _alarms: tuple[threading.Lock, ...] = ()
+
+    def wait(self, timeout: float | None) -> None:
+        (alarm := threading.Lock()).acquire()
+        self._alarms += (alarm,)
+        try:
+            self.release()
+            alarm.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+        finally:
+            self.acquire()
+            self._alarms = tuple([each for each in self._alarms if each is not alarm])
+
+    def notify_all(self) -> None:
+        for alarm in self._alarms:
+            if alarm.locked():
+                alarm.release()
+
+
 class Task(Future[R]):
+    _state, _result, _exception = PENDING, None, None
+    failure: Failure | None = None
+    sleepers: tuple[threading.Lock, ...] = ()
+    started = ended = False  # it ends after its future's callbacks
+    blockers = 0
+
     def __init__(
         self,
         scheduler: Scheduler,
         function: Callable[[], R],
         reads: tuple[Variable, ...],
         writes: tuple[Variable, ...],
-        priority: float = 0,
+        priority: int = 0,
     ) -> None:
-        super().__init__()
-        self.scheduler, self.function, self.reads, self.writes = scheduler, function, reads, writes
+        self._condition: Any = _Monitor()
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
+        self.scheduler, self.function = scheduler, function
+        self.reads, self.writes = reads, writes
         self.priority, self.number = priority, next(_clock)
         self.context = contextvars.copy_context()
-        self.failure: Failure | None = None
-        self.blockers = 0
         self.successors: list[Task[Any]] = []
-        self.sleepers: list[threading.Lock] = []
-        self.started = self.ended = False  # it ends after its future's callbacks
 
     def run(self) -> None:
         self.started = True
@@ -114,10 +152,8 @@ class Task(Future[R]):
             else:
                 self.set_result(result)
 
-    def drop_references(self, *spoiled: object) -> None:
-        """A future that is kept must not keep its arguments. What is spoiled stays until the failure is seen."""
-        if self.failure and not self.failure.seen:
-            self.failure.kept.append((spoiled, self.writes))
+    def drop_references(self) -> None:
+        """A future that is kept must not keep its arguments."""
         del self.function, self.context
 
     def _note_cancelled(self) -> None:
@@ -131,14 +167,17 @@ class Task(Future[R]):
         return cancelled
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        with waits.on(self, self.done) if timeout is None else contextlib.nullcontext():
+        if timeout is None and running.task:
+            with waits.on(self, self.done):
+                super().exception()
+        else:
             super().exception(timeout)
         return self.failure.see() if self.failure else None
 
     def result(self, timeout: float | None = None) -> R:
         if (error := self.exception(timeout)) is not None:
             raise error
-        return super().result()
+        return self._result  # type: ignore[return-value]
 
 
 class _Running(threading.local):
