@@ -156,6 +156,20 @@ def test_the_backward_pass_uses_the_same_random_draws():
         torch.autograd.grad(y.sum(), x, create_graph=True)
 
 
+def test_only_tensors_are_saved_without_a_copy():
+    x, rows, scale, saved = leaf(3), torch.tensor([2, 0]), np.array([2.0, 3.0]), []
+    jitted = strict(lambda x, rows, scale: (x[rows] ** 2 * scale).sum())
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.data_ptr()) or t, lambda t: t):
+        jitted(x, rows, scale)
+    assert rows.data_ptr() in saved and scale.ctypes.data not in saved
+    y = jitted(x, rows, scale)
+    scale[:] = 0
+    torch.testing.assert_close(torch.autograd.grad(y, x, retain_graph=True)[0], x * torch.tensor([6, 0, 4]))
+    rows[0] = 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
 def test_pytorch_frees_and_recomputes_what_is_saved():
     jitted, x, saved = strict(lambda x: np.exp(np.sort(x)).sum()), leaf(5), []
     with torch.autograd.graph.saved_tensors_hooks(

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -62,6 +64,22 @@ def test_results_that_pytorch_cannot_share_are_copied_or_left():
     copied, bits, text, long = jitted(x := torch.ones(2))
     assert copied.tolist() == [0, 1, 2] and copied.data_ptr() != frozen.ctypes.data
     assert bits.equal(x.view(torch.int32)) and type(text) is type(long) is np.ndarray
+
+
+def test_an_array_that_outlives_the_call_keeps_its_memory():
+    def remember(x):
+        kept.last = x[1:]
+
+    kept, jitted = types.SimpleNamespace(last=None), strict(remember)
+    for _ in range(3):
+        jitted(x := torch.arange(3.0))
+    storage = weakref.ref(x.untyped_storage())
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.resize_(1000)
+    x.data = torch.zeros(1)
+    assert storage() is not None and kept.last.tolist() == [1, 2]
+    kept.last = None
+    assert storage() is None
 
 
 def test_what_was_one_object_still_is():

@@ -24,7 +24,8 @@ from plait.frontend.jit import Jitted
 from plait.frontend.transforms import Pullback, stop_gradient, vjp
 from plait.runtime import trees
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Fixed, kind_of
+from plait.tracing.context import Fixed, current, kind_of
+from plait.tracing.layout import c_order
 
 type Function = Callable[..., Any]
 
@@ -62,8 +63,9 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     skeleton = trees.replaced(arguments, lambda leaf: leaf, places)
 
     # Gradients stay enabled, so that PyTorch refuses to let the function read a parameter from anywhere else.
+    given = [x.detach() for x in floats]
     outputs, pullback, (result, returned, writes) = _beside(twin, _forward)(
-        twin.__wrapped__, skeleton, [x.detach() for x in variables], floats[len(variables) :]
+        twin.__wrapped__, skeleton, given[: len(variables)], given[len(variables) :]
     )
     active = [at for at, slot in enumerate(pullback.tape.outputs) if slot]
     varying = {id(returned[at]) for at in active}
@@ -72,6 +74,8 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     for write in writes:
         _refuse_aliases(floats[write.number], floats)
         inputs[write.number] = floats[write.number].clone()
+    as_given = {id(x): old for x, old in zip(given, inputs, strict=True)}
+    pullback.saved = [x.copy() if isinstance(x, np.ndarray) else as_given.get(id(x), x) for x in pullback.saved]
 
     node = _Recorded(twin, skeleton, len(variables), pullback, [outputs[at] for at in active], active, len(outputs))
     joined = _Compiled.apply(node, *inputs) if active else ()
@@ -146,11 +150,13 @@ def _agree(first: Any, second: Any) -> bool:
     return bool(first.allclose(second, 1e-3, 1e-5, True) if first.is_floating_point() else first.equal(second))
 
 
-# The trace's side. These two functions are traced like the user's.
+# The trace's side. The first two functions are traced like the user's, and the others work on stand-ins.
 
 
 def _forward(function: Function, skeleton: Any, variables: list[Any], constants: list[Any]) -> Any:
-    return vjp(lambda copies: _run(function, skeleton, copies, constants), variables, has_aux=True)
+    outputs, pullback, aux = vjp(lambda copies: _run(function, skeleton, copies, constants), variables, has_aux=True)
+    _save_without_copying(pullback.saved, (skeleton, variables, constants))
+    return outputs, pullback, aux
 
 
 def _forward_and_back(
@@ -200,8 +206,23 @@ def _run(function: Function, skeleton: Any, variables: list[Any], constants: lis
     return tuple(outputs), (result, tuple(leaving.values()), tuple(writes))
 
 
+def _save_without_copying(saved: list[Any], arguments: Any) -> None:
+    """Puts arguments in the place of their copies. That is safe for tensors, whose versions PyTorch checks."""
+    given = {id(leaf) for leaf in trees.leaves(arguments)}
+    originals = {
+        storage.node: storage.home.array.value
+        for storage in current().homes()
+        if storage.home and id(storage.home.array.value) in given
+        if not storage.written and storage.order == c_order(len(storage.order))
+    }
+    for at, value in enumerate(saved):
+        if type(value) is LazyArray and not value.settled and (node := value.storage.node):
+            saved[at] = originals.get(node.inputs[0] if node.op == "variable" else node, value)
+
+
 def _is_float(value: Any) -> bool:
     return issubclass(kind_of(value), np.ndarray | np.generic) and invoke(getattr, value, "dtype").kind in "fc"
 
 
 handles(_run)(_run)
+handles(_save_without_copying)(_save_without_copying)

@@ -178,8 +178,8 @@ class Jitted[**P, R]:
         from plait.frontend import tensors
 
         twin, kinds = self._twin("tensors", self.__wrapped__), _kinds(args, kwargs)
-        if kinds not in self._replays and len(self._replays) < MOST_KINDS:
-            self._install(kinds, functools.partial(tensors.call_if_plain, twin))
+        if kinds not in self._replays and len(self._replays) < MOST_KINDS and not settings().disable:
+            self._install(kinds, tensors.shortcut(twin))
         return tensors.call(twin, args, kwargs)
 
     def _call_in(self, visit: Visit, arguments: transfers.Arguments) -> Any:

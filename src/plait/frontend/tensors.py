@@ -6,7 +6,11 @@ cannot see into, so its tensors are compared before and after.
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,18 +18,19 @@ import torch
 from torch import Tensor, from_numpy, is_grad_enabled
 from torch.autograd import forward_ad
 
+from plait.codegen.cpu.tensor_views import Viewer, compile_viewer
 from plait.frontend.fingerprints import fingerprint
 from plait.frontend.jit import Jitted
-from plait.frontend.replay import MISS
+from plait.frontend.replay import MISS, Replay
 from plait.runtime import trees
 from plait.runtime.tensor_writes import note_write, owner_of
 
 type Array = np.ndarray[Any, Any]
 type Made = dict[int, tuple[Any, Any]]  # as in `trees.replaced`
 
-_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _PLAIN_VALUES = frozenset({int, float, bool, complex, str, type(None), np.float32, np.float64, np.int64})
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
+_is_array = np.ndarray.__instancecheck__
 
 
 def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -55,33 +60,39 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
                 trees.refill(old, new, lambda part: trees.replaced(part, as_tensor, originals))
 
 
-def call_if_plain(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`call` in a fraction of the time, for CPU tensors and numbers that are in no container. Otherwise `MISS`."""
-    arrays: dict[int, Array] = {}
-    given = []
-    for value in args:
-        if type(value) in _PLAIN_TENSORS:
-            if not value.is_cpu or (value.requires_grad and is_grad_enabled()):
-                return MISS
-            given.append(arrays.setdefault(id(value), value.numpy()))
-        elif type(value) in _PLAIN_VALUES:
-            given.append(value)
-        else:
-            return MISS
-    if not arrays or forward_ad._current_level >= 0:
+def shortcut(twin: Jitted[..., Any]) -> Replay:
+    """`call` in a fraction of the time, for CPU tensors and numbers that are in no container. It misses for others."""
+    return functools.partial(_call_if_plain, twin, _viewer())
+
+
+@functools.cache
+def _viewer() -> Viewer:
+    return compile_viewer((Tensor, torch.nn.Parameter), _PLAIN_VALUES, is_grad_enabled)
+
+
+def _call_if_plain(twin: Jitted[..., Any], viewer: Viewer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = viewer(*args)
+    if given is None or forward_ad._current_level >= 0:
         return MISS
     if kwargs and not _PLAIN_VALUES.issuperset(map(type, kwargs.values())):
         return MISS
-    result = twin._replay(arguments := tuple(given), kwargs)
-    if result is MISS:
-        result = _call_watched(twin, arguments, kwargs, [*arrays.values()])
-    if result is None:
-        return None
-    if _is_fresh(result):
-        return from_numpy(result)
-    if type(result) is tuple and all(map(_is_fresh, result)) and len({*map(id, result)}) == len(result):
-        return tuple(map(from_numpy, result))
-    return trees.replaced(result, as_tensor, {id(new): (new, old) for old, new in zip(args, given, strict=True)})
+    try:
+        if (result := twin._replay(given, kwargs)) is MISS:
+            # Any code may run, and `numpy` keeps it from resizing or freeing a tensor's memory under its array.
+            result = _call_watched(twin, given, kwargs, [x.numpy() for x in args if isinstance(x, Tensor)])
+        if _is_fresh(result):
+            return from_numpy(result)
+        if type(result) is tuple and all(map(_is_fresh, result)) and len({*map(id, result)}) == len(result):
+            return (*map(from_numpy, result),)
+        if result is None or isinstance(result, np.generic):
+            return as_tensor(result)
+        return trees.replaced(result, as_tensor, {id(new): (new, old) for old, new in zip(args, given, strict=True)})
+    finally:
+        result = None
+        if max(map(sys.getrefcount, filter(_is_array, given))) > 2:  # something besides `given` still holds an array
+            for tensor, array in zip(args, given, strict=True):
+                if array is not tensor:
+                    weakref.finalize(array, id, tensor.numpy())  # which keeps the memory for as long as the array
 
 
 def _mutable_parts(value: Any) -> dict[Any, Any] | None:
@@ -89,19 +100,29 @@ def _mutable_parts(value: Any) -> dict[Any, Any] | None:
 
 
 def _is_fresh(value: Any) -> bool:
-    return type(value) is np.ndarray and value.base is None and value.dtype in _DTYPES and value.flags.writeable
+    """Whether it is an array that `from_numpy` takes as it is, in memory that is no tensor's."""
+    if type(value) is not np.ndarray or value.dtype not in _DTYPES or not value.flags.writeable:
+        return False
+    if (base := value.base) is None:
+        return True
+    return type(base) is np.ndarray and base.base is None and (value.dtype, value.strides) == (base.dtype, base.strides)
 
 
 def as_tensor(value: Any) -> Any:
     """It takes a copy only of what PyTorch cannot describe: a negative stride, or memory that is read-only."""
-    if not ((type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype in _DTYPES):
+    if _is_fresh(value):
+        return from_numpy(value)
+    if type(value) is not np.ndarray:
+        return from_numpy(np.array(value)) if isinstance(value, np.generic) and value.dtype in _DTYPES else value
+    if value.dtype not in _DTYPES:
         return value
-    if type(value) is not np.ndarray or any(stride < 0 or stride % value.itemsize for stride in value.strides):
-        return from_numpy(np.array(value))
+    if min(value.strides, default=0) < 0 or math.gcd(*value.strides) % value.itemsize:
+        return from_numpy(value.copy("K"))
     if isinstance(owner := owner_of(value), Tensor) and value.size:  # a view, which must share the version counter
         offset, misalignment = divmod(value.ctypes.data - owner.untyped_storage().data_ptr(), value.itemsize)
         if owner.dtype == getattr(torch, value.dtype.name) and not misalignment:
-            return owner.as_strided(value.shape, [stride // value.itemsize for stride in value.strides], offset)
+            strides = [stride // value.itemsize for stride in value.strides]
+            return owner.detach().as_strided(value.shape, strides, offset)
     return from_numpy(value if value.flags.writeable else value.copy("K"))
 
 

@@ -30,6 +30,7 @@ _METH_FASTCALL = 0x80
 _NUMPY_ABI_MAJOR = 2
 _NUMPY_SLOTS = {"PyArray_GetNDArrayCVersion": 0, "PyArray_Type": 2, "PyArray_NewFromDescr": 94}
 _NUMPY_SLOTS |= {"PyArray_Size": 59, "PyDataMem_SetHandler": 304, "PyDataType_GetArrFuncs": 365}
+_NUMPY_SLOTS |= {"PyArray_SetBaseObject": 282}
 _HANDLER_LAYOUT = "127sBPPPPP"  # Name, version, context, malloc, calloc, realloc, free.
 
 # Objects that live as long as the process. Generated code finds each as the symbol `plait_object_<name>`.
@@ -48,7 +49,7 @@ def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
 
 
-def _read(address: int, kind: Any = ctypes.c_int64) -> Any:
+def read(address: int, kind: Any = ctypes.c_int64) -> Any:
     return kind.from_address(address).value
 
 
@@ -56,10 +57,12 @@ def _bytes_address(data: bytes) -> int:
     return id(data) + bytes.__basicsize__ - 1
 
 
+open_capsule = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+
 def _numpy_api() -> dict[str, int]:
-    open_capsule = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     table = open_capsule(_multiarray_umath._ARRAY_API, None)
-    return {name: _read(table + 8 * slot) for name, slot in _NUMPY_SLOTS.items()}
+    return {name: read(table + 8 * slot) for name, slot in _NUMPY_SLOTS.items()}
 
 
 _NUMPY_API = _numpy_api()
@@ -92,7 +95,7 @@ def memory_handler(name: str, malloc: int, calloc: int, realloc: int, free: int)
 def sort_function(dtype: DType) -> int:
     """The address of NumPy's unstable `i32 sort(i64 data, i64 length, i64 unused)`, which needs no GIL."""
     functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_NUMPY_API["PyDataType_GetArrFuncs"])(dtype)
-    address, sample = int(_read(functions + FUNCTIONS_SORT)), np.array([1, 0], dtype)
+    address, sample = int(read(functions + FUNCTIONS_SORT)), np.array([1, 0], dtype)
     if address:
         ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(address)(sample.ctypes.data, len(sample), 0)
     if sample[0]:
@@ -106,23 +109,23 @@ def _layouts_hold() -> bool:
     flags = C_CONTIGUOUS | OWNS_DATA | ALIGNED | WRITEABLE
     # A pointer is compared with a known one, or follows fields that were, before it is read through.
     return bool(
-        _read(id(number) + OBJECT_TYPE) == id(float)
-        and _read(id(number) + FLOAT_VALUE, ctypes.c_double) == number
-        and _read(id(pair) + TUPLE_LENGTH) == 2
-        and _read(id(pair) + TUPLE_ITEMS + 8) == id(array)
+        read(id(number) + OBJECT_TYPE) == id(float)
+        and read(id(number) + FLOAT_VALUE, ctypes.c_double) == number
+        and read(id(pair) + TUPLE_LENGTH) == 2
+        and read(id(pair) + TUPLE_ITEMS + 8) == id(array)
         and ctypes.string_at(_bytes_address(b"plait"), 6) == b"plait\0"
         and ctypes.PYFUNCTYPE(ctypes.c_uint)(_NUMPY_API["PyArray_GetNDArrayCVersion"])() >> 24 == _NUMPY_ABI_MAJOR
         and _NUMPY_API["PyArray_Type"] == id(np.ndarray)
-        and _read(id(array) + ARRAY_DATA) == array.ctypes.data
-        and _read(id(array) + ARRAY_NDIM, ctypes.c_int) == 2
-        and _read(id(array) + ARRAY_DTYPE) == id(array.dtype)
-        and _read(id(array) + ARRAY_FLAGS, ctypes.c_int) & (flags | F_CONTIGUOUS) == flags
-        and _read(_read(id(array) + ARRAY_SHAPE) + 8) == 5
-        and _read(_read(id(array) + ARRAY_STRIDES)) == 10
-        and _read(id(swapped) + DTYPE_BYTE_ORDER, ctypes.c_uint8) == SWAPPED
-        and _read(id(swapped) + DTYPE_NUMBER, ctypes.c_int) == swapped.num
-        and _read(id(swapped) + DTYPE_METADATA) == 0
-        and _read(id(tagged) + DTYPE_METADATA) != 0
+        and read(id(array) + ARRAY_DATA) == array.ctypes.data
+        and read(id(array) + ARRAY_NDIM, ctypes.c_int) == 2
+        and read(id(array) + ARRAY_DTYPE) == id(array.dtype)
+        and read(id(array) + ARRAY_FLAGS, ctypes.c_int) & (flags | F_CONTIGUOUS) == flags
+        and read(read(id(array) + ARRAY_SHAPE) + 8) == 5
+        and read(read(id(array) + ARRAY_STRIDES)) == 10
+        and read(id(swapped) + DTYPE_BYTE_ORDER, ctypes.c_uint8) == SWAPPED
+        and read(id(swapped) + DTYPE_NUMBER, ctypes.c_int) == swapped.num
+        and read(id(swapped) + DTYPE_METADATA) == 0
+        and read(id(tagged) + DTYPE_METADATA) != 0
     )
 
 

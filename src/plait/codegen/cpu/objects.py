@@ -15,11 +15,11 @@ from plait.ir.primitives import FLOAT64, INT64, DType
 from plait.runtime import abi
 from plait.runtime.abi import ALIGNED, C_CONTIGUOUS, F_CONTIGUOUS, WRITEABLE
 
-__all__ = ["ALIGNED", "C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE", "ArrayObject", "call_object", "float_value"]
+__all__ = ["ALIGNED", "C_CONTIGUOUS", "F_CONTIGUOUS", "WRITEABLE", "ArrayObject", "call_object", "field", "float_value"]
 __all__ += ["has_type", "known_object", "new_array", "new_reference", "release", "tuple_item", "tuple_length"]
 
 
-def _field(address: Value, offset: int, dtype: DType = INT64) -> Value:
+def field(address: Value, offset: int, dtype: DType = INT64) -> Value:
     return (address.pointer(UINT8) + offset).view(dtype)[0]
 
 
@@ -48,15 +48,15 @@ def release(address: Value) -> None:
 
 def has_type(address: Value, kind: type) -> Value:
     """Whether the object's type is exactly `kind`: bool, int, float, tuple or ndarray."""
-    return _field(address, abi.OBJECT_TYPE) == known_object(address.builder, kind)
+    return field(address, abi.OBJECT_TYPE) == known_object(address.builder, kind)
 
 
 def float_value(address: Value) -> Value:
-    return _field(address, abi.FLOAT_VALUE, FLOAT64)
+    return field(address, abi.FLOAT_VALUE, FLOAT64)
 
 
 def tuple_length(address: Value) -> Value:
-    return _field(address, abi.TUPLE_LENGTH)
+    return field(address, abi.TUPLE_LENGTH)
 
 
 def tuple_item(address: Value, position: Operand) -> Value:
@@ -83,29 +83,29 @@ class ArrayObject:
 
     def has_dtype(self, dtype: Any) -> Value:
         """In native byte order and without metadata. Not by identity: an unpickled array has a dtype of its own."""
-        actual = _field(self.address, abi.ARRAY_DTYPE)
-        number = _field(actual, abi.DTYPE_NUMBER, INT32)
+        actual = field(self.address, abi.ARRAY_DTYPE)
+        number = field(actual, abi.DTYPE_NUMBER, INT32)
         matches: Value = functools.reduce(operator.or_, [number == k for k in abi.type_numbers(np.dtype(dtype))])
-        native = _field(actual, abi.DTYPE_BYTE_ORDER, UINT8) != abi.SWAPPED
-        return matches & native & (_field(actual, abi.DTYPE_METADATA) == 0)
+        native = field(actual, abi.DTYPE_BYTE_ORDER, UINT8) != abi.SWAPPED
+        return matches & native & (field(actual, abi.DTYPE_METADATA) == 0)
 
     @property
     def ndim(self) -> Value:
-        return _field(self.address, abi.ARRAY_NDIM, INT32).to(INT64)
+        return field(self.address, abi.ARRAY_NDIM, INT32).to(INT64)
 
     def dim(self, axis: Operand) -> Value:
-        return _field(self.address, abi.ARRAY_SHAPE).pointer(INT64)[axis]
+        return field(self.address, abi.ARRAY_SHAPE).pointer(INT64)[axis]
 
     def stride(self, axis: Operand) -> Value:
         """In bytes."""
-        return _field(self.address, abi.ARRAY_STRIDES).pointer(INT64)[axis]
+        return field(self.address, abi.ARRAY_STRIDES).pointer(INT64)[axis]
 
     @property
     def flags(self) -> Value:
-        return _field(self.address, abi.ARRAY_FLAGS, INT32).to(INT64)
+        return field(self.address, abi.ARRAY_FLAGS, INT32).to(INT64)
 
     def data(self, dtype: Any) -> Pointer:
-        return _field(self.address, abi.ARRAY_DATA).pointer(dtype)
+        return field(self.address, abi.ARRAY_DATA).pointer(dtype)
 
 
 def new_array(b: Builder, dtype: Any, shape: Sequence[Operand], strides: Sequence[Operand] | None = None) -> Value:
