@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 from differential import agrees, outcome
 
 import plait
@@ -78,6 +79,30 @@ def test_each_helper_gives_the_same_on_a_gpu(gpu, name):
     call, shape = CALLS[name]
     x = RNG.random(shape)
     np.testing.assert_allclose(plait.to_device(plait.jit(call)(plait.to_device(x, "cuda")), "cpu"), call(x), 1e-14)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_helper_works_under_nested_jvp(name):
+    call, shape = CALLS[name]
+    x, direction = RNG.random((2, *shape))
+
+    def derivative(f):
+        return lambda x: plait.jvp(f, (x,), (direction,))[1]
+
+    def at(step):
+        return np.asarray(call((x + step * direction) ** 2))
+
+    second = derivative(derivative(lambda x: call(x**2)))(x)
+    np.testing.assert_allclose(second, (at(1e-4) - 2 * at(0) + at(-1e-4)) / 1e-8, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_helper_takes_tensors(name):
+    call, shape = CALLS[name]
+    x = torch.tensor(RNG.random(shape), requires_grad=True)
+    arrays = call(x.detach().numpy())
+    expected = tuple(map(torch.from_numpy, arrays)) if name == "chunk" else torch.from_numpy(arrays)
+    torch.testing.assert_close((call(x), call(x.detach())), (expected, expected))
 
 
 def test_the_helpers_fuse_into_one_kernel_with_no_temporary():

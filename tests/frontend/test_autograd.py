@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import weakref
 
 import numpy as np
@@ -182,6 +183,26 @@ def test_pytorch_frees_and_recomputes_what_is_saved():
     torch.testing.assert_close(torch.autograd.grad(checkpoint(jitted, x, use_reentrant=False), x)[0], x.grad)
 
 
+def test_nothing_waits_for_the_garbage_collector():
+    jitted = strict(lambda x: x[x > 0] ** 2)
+    for _ in range(2):
+        jitted(leaf(9)).sum().backward()
+    gc.disable()
+    try:
+        y = jitted(x := leaf(9) * 1)
+        y.sum().backward()
+        tensors = weakref.WeakSet([x, y])
+        del x, y
+        assert not tensors
+    finally:
+        gc.enable()
+
+
+def test_gradients_come_where_a_call_would_run_in_numpy():
+    with np.errstate(all="raise"):
+        assert gradcheck(plait.jit(lambda x: x * x), leaf(2))
+
+
 def test_a_gradient_is_never_silently_lost():
     hidden, x = leaf(2), leaf(2)
     with pytest.raises(RuntimeError, match="requires grad"):
@@ -190,5 +211,10 @@ def test_a_gradient_is_never_silently_lost():
         plait.jit(lambda x: x * float(x[0]))(x)
     with pytest.raises(TypeError, match="changes a dict that holds float tensors"):
         plait.jit(lambda state: state.update(x=state["x"] * 2))({"x": x})
+    with pytest.raises(TypeError, match="puts floats into a container"):
+        plait.jit(lambda x, losses: losses.append(x.sum()))(x, [])
+    (cycle := [x]).append(cycle)
+    with pytest.raises(ValueError, match="a list holds itself"):
+        plait.jit(lambda parts: parts[0])(cycle)
     with pytest.raises(ValueError, match="shares its storage"):
         plait.jit(functools.partial(np.multiply, 2))(y := x * 1, y[:])

@@ -18,7 +18,7 @@ _WRITTEN_FOR_TRACING = (
     "plait.ids",
     "plait.nn",
     "plait.frontend.transforms",
-    "plait.frontend.autograd",
+    "plait.frontend.pure_calls",
     "plait.frontend.fingerprints",
 )
 

@@ -26,7 +26,7 @@ class Structure(NamedTuple):
 LEAF = Structure(None)
 
 
-def children(value: Any) -> tuple[type, dict[Any, Any]] | None:
+def _children(value: Any) -> tuple[type, dict[Any, Any]] | None:
     kind, heap = type(value), current().heap
     if is_a(value, StandIn):
         return None
@@ -51,7 +51,7 @@ def flatten(value: Any) -> tuple[list[Any], Structure]:
 
 def _collect(value: Any, leaves: list[Any]) -> Structure:
     """No closure: its cycle would keep the leaves alive, and a launch would store them."""
-    if (found := children(value)) is None:
+    if (found := _children(value)) is None:
         leaves.append(value)
         return LEAF
     return Structure(found[0], tuple(found[1]), tuple(_collect(part, leaves) for part in found[1].values()))
@@ -61,7 +61,7 @@ def leaves_like(structure: Structure, value: Any) -> list[Any]:
     """The leaves of `value`, which must be nested in the same way. A list may stand for a tuple."""
     if structure.kind is None:
         return [value]
-    if (found := children(value)) is None or set(found[1]) != set(structure.keys):
+    if (found := _children(value)) is None or set(found[1]) != set(structure.keys):
         raise TypeError(
             f"tangents and cotangents must be nested like their values: {structure}, not {flatten(value)[1]}"
         )

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 import sys
 import weakref
 from typing import Any
@@ -24,6 +23,7 @@ from plait.frontend.jit import Jitted
 from plait.frontend.replay import MISS, Replay
 from plait.runtime import trees
 from plait.runtime.tensor_writes import note_write, owner_of
+from plait.tracing.context import Fixed
 
 type Array = np.ndarray[Any, Any]
 type Made = dict[int, tuple[Any, Any]]  # as in `trees.replaced`
@@ -36,7 +36,7 @@ _is_array = np.ndarray.__instancecheck__
 def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`twin` keeps what calls with tensors have learned."""
     tensors = [leaf for leaf in trees.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise TypeError("plait does not follow PyTorch's dual tensors: use plait.jvp for forward mode")
     if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         from plait.frontend import autograd  # it brings in the transforms
@@ -55,8 +55,7 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return trees.replaced(result, as_tensor, originals)
     finally:
         for old, new, parts in containers:
-            now = _mutable_parts(new) or {}
-            if len(now) != len(parts) or not all(map(operator.is_, now.values(), parts.values())) or [*now] != [*parts]:
+            if not trees.has_parts(new, parts):
                 trees.refill(old, new, lambda part: trees.replaced(part, as_tensor, originals))
 
 
@@ -74,7 +73,7 @@ def _call_if_plain(twin: Jitted[..., Any], viewer: Viewer, args: tuple[Any, ...]
     given = viewer(*args)
     if given is None or forward_ad._current_level >= 0:
         return MISS
-    if kwargs and not _PLAIN_VALUES.issuperset(map(type, kwargs.values())):
+    if kwargs and not all(type(x) in _PLAIN_VALUES or isinstance(x, Fixed) for x in kwargs.values()):
         return MISS
     try:
         if (result := twin._replay(given, kwargs)) is MISS:

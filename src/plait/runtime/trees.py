@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,6 +31,12 @@ def children(value: Any) -> dict[Any, Any] | None:
     if issubclass(kind, list | tuple):
         return {} if _ATOMS.issuperset(map(type, value)) else dict(enumerate(value))
     return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+
+
+def has_parts(container: Any, parts: dict[Any, Any]) -> bool:
+    """Whether its children are still these very objects."""
+    now = children(container) or {}
+    return [*now] == [*parts] and all(map(operator.is_, now.values(), parts.values()))
 
 
 def leaves(tree: Any) -> list[Any]:
