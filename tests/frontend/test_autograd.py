@@ -21,6 +21,11 @@ def leaf(*shape, device="cpu"):
     return torch.tensor(values, device=device, requires_grad=True)
 
 
+class Box:
+    def __init__(self, value):
+        self.value = value
+
+
 def check_two_orders(function, *inputs):
     options = {"nondet_tol": 1e-12 if inputs[0].is_cuda else 0.0}
     assert gradcheck(function, inputs, **options) and gradgradcheck(function, inputs, **options)
@@ -141,6 +146,32 @@ def test_results_that_would_overlap_are_apart():
     assert head.equal(2 * x[:1]) and torch.autograd.grad(head.sum() + whole.sum(), x)[0].tolist() == [8, 6]
 
 
+def test_a_view_of_an_argument_is_one(device):
+    jitted, x = strict(lambda y: (y, y[1:].T)), leaf(3, 2, device=device)
+    for _ in range(2):
+        same, view = jitted(y := x * 1)
+        view.mul_(2)
+        assert same is y and y[1:].equal(2 * x[1:]) and torch.autograd.grad(y.sum(), x)[0][:, 0].tolist() == [1, 2, 2]
+    _, view = jitted(leaf(3, 4, device=device).clone()[:, ::2])
+    with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+        view.mul_(2)
+
+
+@pytest.mark.parametrize("later", [{"on": False}, {"scale": 2.001}])
+def test_a_second_derivative_refuses_a_function_that_has_changed(later):
+    state = {"on": True, "scale": 2.0}
+    y = strict(lambda x: x * state["scale"] if state["on"] else x * 3)(x := leaf(2))
+    state.update(later)
+    with pytest.raises(plait.DerivativeError, match="runs again"):
+        torch.autograd.grad(y, x, torch.zeros_like(y), create_graph=True)
+
+
+def test_a_sparse_cotangent():
+    table = strict(lambda x: x * 2)(x := leaf(3, 1))
+    torch.nn.functional.embedding(torch.tensor([2]), table, sparse=True).sum().backward()
+    assert x.grad.tolist() == [[0], [0], [2]]
+
+
 def test_a_third_derivative():
     y = strict(lambda x: (x**4).sum())(x := leaf(2))
     for _ in range(3):
@@ -213,6 +244,8 @@ def test_a_gradient_is_never_silently_lost():
         plait.jit(lambda state: state.update(x=state["x"] * 2))({"x": x})
     with pytest.raises(TypeError, match="puts floats into a container"):
         plait.jit(lambda x, losses: losses.append(x.sum()))(x, [])
+    with pytest.raises(TypeError, match="cannot see into a Box"):
+        plait.jit(lambda x: Box(x * 2))(x)
     (cycle := [x]).append(cycle)
     with pytest.raises(ValueError, match="a list holds itself"):
         plait.jit(lambda parts: parts[0])(cycle)

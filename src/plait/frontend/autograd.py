@@ -7,7 +7,7 @@ results, and `Tensor.copy_` puts them in place: so PyTorch itself applies its ru
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +15,9 @@ from torch import Tensor
 
 from plait.derivatives.forward import DerivativeError
 from plait.frontend import nests, pure_calls
+from plait.frontend.differentiate import Tape
 from plait.frontend.jit import Jitted
-from plait.frontend.pure_calls import Pattern
+from plait.frontend.pure_calls import Copy, Pattern
 from plait.frontend.transforms import Pullback
 from plait.runtime import trees
 
@@ -28,29 +29,53 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     floats, others = values[: pattern.floats], values[pattern.floats :]
     # Gradients stay enabled, so that PyTorch refuses to let the function read a parameter from anywhere else.
     given = [x.detach() for x in floats]
-    outputs, tape, saved, result, returned, writes = _compiled(twin, pure_calls.forward)(
-        *given, *others, pattern=pattern
-    )
+    forward = _compiled(twin, pure_calls.forward)
+    outputs, tape, saved, result, returned, copies = forward(*given, *others, pattern=pattern)
     if trees.holds(_is_float, others):
         raise TypeError("the function puts floats into a container, where autograd would lose them: return them")
-    active = [at for at, slot in enumerate(tape.outputs) if slot]
-    varying = {id(returned[at]) for at in active}
-    writes = [w for w in writes if w.is_certain or id(w.contents) in varying or not w.contents.equal(floats[w.number])]
+    active = {at: outputs[at] for at, slot in enumerate(tape.outputs) if slot}
+    written = [copy for copy in copies if _is_written(copy, floats[copy.number])]
     inputs = list(floats)
-    for write in writes:
-        _refuse_aliases(floats[write.number], floats)
-        inputs[write.number] = floats[write.number].clone()
+    for number, _, _ in written:
+        _refuse_aliases(floats[number], floats)
+        inputs[number] = floats[number].clone()
 
     # PyTorch watches the tensors among the saved values. Nobody would watch an argument that is an array.
     as_given = {id(x): old for x, old in zip(given, inputs, strict=True)}
     saved = [as_given.get(id(x), x) if isinstance(x, Tensor | int) else x.copy() for x in saved]
-    node = _Node(twin, pattern, others, Pullback(tape, saved), {at: outputs[at] for at in active})
-    joined = _Compiled.apply(node, *inputs) if active else ()
+    joined = _Compiled.apply(_Node(twin, pattern, others, Pullback(tape, saved), active), *inputs) if active else ()
     made = {id(old): (old, new) for old, new in zip(returned, outputs, strict=True)}
     made |= {id(returned[at]): (returned[at], new) for at, new in zip(active, joined, strict=True)}
-    for number, contents, _ in writes:
-        made[id(contents)] = contents, floats[number].copy_(made[id(contents)][1])
+    for number, contents, _ in written:
+        floats[number].copy_(made[id(contents)][1])
+    for number, contents, _ in copies:
+        made |= {
+            id(x): (x, _as_view_of(floats[number], contents, x, made[id(x)][1]))
+            for x in returned
+            if _views(x, contents)
+        }
     return trees.replaced(result, lambda leaf: leaf, made)
+
+
+def _is_written(copy: Copy, original: Tensor) -> bool:
+    if copy.is_written is None:
+        return bool(original.requires_grad or not copy.contents.equal(original))
+    return copy.is_written
+
+
+def _views(part: Any, whole: Tensor) -> bool:
+    is_alike = isinstance(part, Tensor) and part.dtype == whole.dtype
+    return part is whole or (is_alike and 0 <= part.data_ptr() - whole.data_ptr() < whole.nbytes)
+
+
+def _as_view_of(original: Tensor, copy: Tensor, view: Tensor, apart: Tensor) -> Tensor:
+    """What is to `original` as `view` is to its `copy`. `apart` has the same values in memory of its own."""
+    if view is copy:
+        return original
+    if original.stride() != copy.stride() and not (original.is_contiguous() and copy.is_contiguous()):
+        return apart[None].unbind()[0]  # PyTorch refuses to write this, and a write would miss the original
+    offset = (view.data_ptr() - copy.data_ptr()) // view.itemsize
+    return original.as_strided(view.shape, view.stride(), original.storage_offset() + offset)
 
 
 def _compiled(twin: Jitted[..., Any], driver: Callable[..., Any]) -> Jitted[..., Any]:
@@ -120,25 +145,43 @@ class _Compiled(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         (twin, pattern, others, pullback, positions), kept = ctx.node, ctx.saved_tensors
         saved = [other if x is None else x for other, x in zip(pullback.saved, kept, strict=False)]
-        cotangents = tuple(map(dict(zip(positions, given, strict=True)).get, range(len(pullback.tape.outputs))))
+        by_position = {at: _dense(x) for at, x in zip(positions, given, strict=True) if x is not None}
+        cotangents = tuple(map(by_position.get, range(len(pullback.tape.outputs))))
         if torch.is_grad_enabled():  # the gradients will be differentiated in turn
-            again = _compiled(twin, pure_calls.forward_and_back)
-            gradients, saved_again = again(cotangents, *kept[len(saved) :], *others, pattern=pattern)
-            if len(saved) != len(saved_again) or not all(map(_agree, saved, saved_again)):
-                raise DerivativeError(
-                    "with create_graph=True the function runs again, and this time it computed other values: "
-                    "pass its random numbers and its state as tensors"
-                )
+            values = (*kept[len(saved) :], *others)
+            _require_the_same_again(twin, pattern, values, Pullback(pullback.tape, saved), cotangents)
+            gradients = _compiled(twin, pure_calls.forward_and_back)(cotangents, *values, pattern=pattern)
         else:
-            back = twin._twin(pure_calls.back, pure_calls.back)
-            gradients = back(*saved, *cotangents, tape=pullback.tape, count=len(saved))
+            gradients = _pull(twin, pullback.tape, saved, cotangents)
         return None, *gradients, *[None] * (pattern.floats - pattern.variables)
 
 
-def _agree(first: Any, second: Any) -> bool:
-    """Sums may be ordered differently in the two runs."""
-    first, second = torch.as_tensor(first), torch.as_tensor(second)
-    if (first.shape, first.dtype) != (second.shape, second.dtype):
-        return False
-    second = second.to(first.device)
-    return bool(first.allclose(second, 1e-3, 1e-5, True) if first.is_floating_point() else first.equal(second))
+def _dense(tensor: Tensor) -> Tensor:
+    """Without the clone, PyTorch 2.16 gives zeros for the sparse gradient of one element."""
+    return tensor.clone().to_dense() if tensor.is_sparse else tensor
+
+
+def _pull(twin: Jitted[..., Any], tape: Tape, saved: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+    return twin._twin(pure_calls.back, pure_calls.back)(*saved, *cotangents, tape=tape, count=len(saved))
+
+
+def _require_the_same_again(
+    twin: Jitted[..., Any], pattern: Pattern, values: Sequence[Any], first: Pullback, cotangents: Sequence[Any]
+) -> None:
+    """Compares the pullback of a new run with the `first`. The cotangents could all be zero, so it makes its own."""
+    with torch.no_grad():
+        probes = [x if x is None else torch.arange(x.numel()).cos().reshape(x.shape).to(x) for x in cotangents]
+        _, tape, saved, *_ = _compiled(twin, pure_calls.forward)(*values, pattern=pattern)
+        then, now = _pull(twin, first.tape, first.saved, probes), _pull(twin, tape, saved, probes)
+        if not all(map(_agree, then, now)):
+            raise DerivativeError(
+                "with create_graph=True the function runs again, and this time its derivative is another: "
+                "pass its random numbers and its state as tensors"
+            )
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    """A GPU may order its sums differently in each run."""
+    tolerance = 256 * torch.finfo(first.dtype).eps
+    typical = first.nan_to_num(0, 0, 0).abs().mean().nan_to_num(0).item()
+    return bool(first.allclose(second, tolerance, tolerance * typical, equal_nan=True))

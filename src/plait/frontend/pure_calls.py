@@ -16,7 +16,7 @@ import numpy as np
 from plait.frontend import nests
 from plait.frontend.calls import handles, invoke
 from plait.frontend.differentiate import Tape, copied
-from plait.frontend.transforms import Pullback, stop_gradient, vjp
+from plait.frontend.transforms import Pullback, vjp
 from plait.runtime import trees
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Fixed, current, kind_of
@@ -39,15 +39,17 @@ class Pattern(Fixed):
 pattern = functools.lru_cache(1024)(Pattern)  # a replay requires the very same one
 
 
-class Write(NamedTuple):
-    number: int  # of the value
+class Copy(NamedTuple):
+    """What the function got for one of the floats, if it may have written it or returned a view of it."""
+
+    number: int
     contents: Any
-    is_certain: bool  # if not, code that plait cannot see into has had the chance
+    is_written: bool | None  # None if code that plait cannot see into has had the chance
 
 
 def forward(function: Function, /, *values: Any, pattern: Pattern) -> tuple[Any, ...]:
     """The floats that leave the function, none overlapping another; their tape and its saved values; the function's
-    result; the same floats as they are in that result or in the writes; and the writes."""
+    result; the same floats as they are in that result or in the copies; and the copies."""
     variables = _variables(pattern, values)
     outputs, pullback, aux = vjp(lambda *copies: _run(function, pattern, copies, values), *variables, has_aux=True)
     return outputs, pullback.tape, _without_copies(pullback.saved, values), *aux
@@ -58,9 +60,9 @@ def back(*values: Any, tape: Tape, count: int) -> Any:
     return Pullback(tape, list(values[:count]))(values[count:])
 
 
-def forward_and_back(function: Function, cotangents: Any, /, *values: Any, pattern: Pattern) -> tuple[Any, Any]:
+def forward_and_back(function: Function, cotangents: Any, /, *values: Any, pattern: Pattern) -> Any:
     _, tape, saved, *_ = forward(function, *values, pattern=pattern)
-    return Pullback(tape, list(saved))(cotangents), stop_gradient(saved)
+    return Pullback(tape, list(saved))(cotangents)
 
 
 def _handler[F: Function](function: F) -> F:
@@ -80,16 +82,20 @@ def _run(function: Function, pattern: Pattern, variables: tuple[LazyArray, ...],
     storages = [copy.storage for copy in copies]
     versions = [storage.version for storage in storages]
     result = _call(function, pattern, map((*copies, *values[pattern.floats :]).__getitem__, pattern.sources))
-    writes = tuple(
-        Write(number, copy, is_certain)
+    leaves = nests.flatten(result)[0]
+    if opaque := next((type(x) for x in leaves if current().heap.is_local(x)), None):
+        raise TypeError(f"autograd cannot see into a {opaque.__name__}: return tuples, lists, dicts or dataclasses")
+    viewed = {x.storage for x in leaves if type(x) is LazyArray}
+    of_note = tuple(
+        Copy(number, copy, is_written or (None if copy.settled else False))
         for number, copy in enumerate(copies)
-        if (is_certain := storages[number].version != versions[number]) or copy.settled
+        if (is_written := storages[number].version != versions[number]) or copy.settled or copy.storage in viewed
     )
-    leaving = {id(x): x for x in (*nests.flatten(result)[0], *(write.contents for write in writes)) if _is_float(x)}
+    leaving = {id(x): x for x in (*leaves, *(copy.contents for copy in of_note)) if _is_float(x)}
     lazy = {key: x for key, x in leaving.items() if type(x) is LazyArray and not x.settled}
     sharers = collections.Counter(x.storage for x in lazy.values())
     apart = {key: copied(x) for key, x in lazy.items() if x.origin and sharers[x.storage] > 1}
-    return tuple((leaving | apart).values()), (result, tuple(leaving.values()), writes)
+    return tuple((leaving | apart).values()), (result, tuple(leaving.values()), of_note)
 
 
 def _call(function: Function, pattern: Pattern, leaves: Iterator[Any]) -> Any:

@@ -28,7 +28,7 @@ from plait.tracing.context import Fixed
 type Array = np.ndarray[Any, Any]
 type Made = dict[int, tuple[Any, Any]]  # as in `trees.replaced`
 
-_PLAIN_VALUES = frozenset({int, float, bool, complex, str, type(None), np.float32, np.float64, np.int64})
+_PLAIN_VALUES = frozenset[type]({int, float, bool, complex, str, type(None), np.float32, np.float64, np.int64})
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 _is_array = np.ndarray.__instancecheck__
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -47,9 +49,9 @@ def compile_viewer(
         with b.block() as refusal:
             refusal.when((views == 0) | (argc > MOST_ARGUMENTS))
             with b.loop(0, argc) as at, b.block() as done:
-                kind, slots = field(values[at], abi.OBJECT_TYPE), (views + abi.TUPLE_ITEMS).pointer(INT64)
-                with b.when(sum((kind == tuple_item(own, k)).to(INT64) for k in tensors_at) == 0):
-                    refusal.when(sum((kind == tuple_item(own, k)).to(INT64) for k in plain_at) == 0)
+                slots = (views + abi.TUPLE_ITEMS).pointer(INT64)
+                with b.when(~_has_type_among(own, tensors_at, values[at])):
+                    refusal.when(~_has_type_among(own, plain_at, values[at]))
                     slots[at] = new_reference(values[at])
                     done.now()
                 with b.loop(0, at) as earlier, b.when(values[earlier] == values[at]):
@@ -65,6 +67,10 @@ def compile_viewer(
             b.call("PyErr_Clear", returns=None)  # the slower way will meet it again
         b.leave(new_reference(known_object(b, None)))
     return abi.builtin(load(str(module)), "plait_view_tensors", objects=objects)
+
+
+def _has_type_among(own: Value, places: range, value: Value) -> Value:
+    return functools.reduce(operator.or_, [field(value, abi.OBJECT_TYPE) == tuple_item(own, at) for at in places])
 
 
 def _refuse_unless_plain(own: Value, tensor: Value, refuse_if: Refuse) -> None:
