@@ -167,9 +167,9 @@ def test_a_second_derivative_refuses_a_function_that_has_changed(later):
 
 
 def test_a_sparse_cotangent():
-    table = strict(lambda x: x * 2)(x := leaf(3, 1))
+    table = strict(lambda x: x * 2)(x := leaf(3, 2))
     torch.nn.functional.embedding(torch.tensor([2]), table, sparse=True).sum().backward()
-    assert x.grad.tolist() == [[0], [0], [2]]
+    assert x.grad.tolist() == [[0, 0], [0, 0], [2, 2]]
 
 
 def test_a_third_derivative():

@@ -145,7 +145,7 @@ class _Compiled(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         (twin, pattern, others, pullback, positions), kept = ctx.node, ctx.saved_tensors
         saved = [other if x is None else x for other, x in zip(pullback.saved, kept, strict=False)]
-        by_position = {at: _dense(x) for at, x in zip(positions, given, strict=True) if x is not None}
+        by_position = {at: x.to_dense() for at, x in zip(positions, given, strict=True) if x is not None}
         cotangents = tuple(map(by_position.get, range(len(pullback.tape.outputs))))
         if torch.is_grad_enabled():  # the gradients will be differentiated in turn
             values = (*kept[len(saved) :], *others)
@@ -154,11 +154,6 @@ class _Compiled(torch.autograd.Function):  # type: ignore[misc]
         else:
             gradients = _pull(twin, pullback.tape, saved, cotangents)
         return None, *gradients, *[None] * (pattern.floats - pattern.variables)
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    """Without the clone, PyTorch 2.16 gives zeros for the sparse gradient of one element."""
-    return tensor.clone().to_dense() if tensor.is_sparse else tensor
 
 
 def _pull(twin: Jitted[..., Any], tape: Tape, saved: Sequence[Any], cotangents: Sequence[Any]) -> Any:
