@@ -148,3 +148,10 @@ def test_a_replay_does_not_take_a_python_number_for_the_constant_that_it_beats()
     assert gradient(X).tolist() == [0.5] * 5
     with pytest.raises(plait.DerivativeError):
         gradient(X + 1)
+
+
+@pytest.mark.filterwarnings("ignore::plait.FallbackWarning")
+@pytest.mark.parametrize("function", [filled_between_prints, constant_written_by_foreign_code, from_a_history])
+def test_effects_on_a_gpu(gpu, function):
+    found = plait.grad(function)(plait.to_device(X, "cuda"))
+    np.testing.assert_allclose(plait.to_device(found, "cpu"), plait.grad(function)(X))

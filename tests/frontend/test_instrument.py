@@ -10,6 +10,7 @@ import functools
 import json.decoder
 import math
 import statistics
+import sys
 import textwrap
 import types
 import typing
@@ -109,6 +110,24 @@ HALVED = functools.partial(shifted, scale=0.5)
 @replayed
 def calls(x, k):
     return shifted(x), shifted(x, k, 1, 2, scale=k), shifted(*[x, k], **{"extra": x}), HALVED(x, 1)
+
+
+@replayed
+def partials(x, k):
+    return functools.partial(shifted, x * 2, scale=k)(x), functools.partial(x.clip, k)(k + 1)
+
+
+def test_a_partial_that_leaves_holds_real_values():
+    x = np.arange(3.0)
+    made = plait.jit(lambda x, k: functools.partial(shifted, x * 2, scale=k), strict=True)(x, 3)
+    assert (type(made.args[0]), type(made.keywords["scale"])) == (np.ndarray, int)
+    assert made(1).tolist() == [3, 9, 15]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="there are no placeholders")
+def test_a_partial_with_a_placeholder():
+    less_one = functools.partial(np.subtract, functools.Placeholder, 1)
+    assert plait.jit(lambda x: less_one(x), strict=True)(np.arange(3)).tolist() == [-1, 0, 1]
 
 
 @replayed

@@ -23,7 +23,7 @@ from plait.frontend.functions import is_traceable
 from plait.frontend.jit import Jitted
 from plait.frontend.plain import frozen
 from plait.frontend.signatures import Description
-from plait.frontend.versions import DICTS, LAZY_IMPORT
+from plait.frontend.versions import DICTS, LAZY_IMPORT, PLACEHOLDER
 from plait.numpy import lapack
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
@@ -302,10 +302,21 @@ def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return resolve(_of_class(kind, "__call__"), (instance, *args), kwargs)
 
 
+@handles(functools.partial)
+def _make_partial(*args: Any, **kwargs: Any) -> Any:
+    require(args and not is_a(args[0], (functools.partial, StandIn)))  # it would copy another partial's arguments
+    made = functools.partial(args[0], *args[1:], **kwargs)
+    current().heap.adopt(made.keywords)
+    return current().heap.adopt(made)
+
+
 @handles_instances(functools.partial)
 def _call_partial(partial: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     function, first, keywords = (_getattr(partial, name) for name in ("func", "args", "keywords"))
-    return resolve(function, (*first, *args), {**hooks.mapping(keywords), **kwargs})
+    require(len(args) >= sum(x is PLACEHOLDER for x in first))
+    rest = iter(args)
+    filled = [next(rest) if x is PLACEHOLDER else x for x in first]
+    return resolve(function, (*filled, *rest), {**hooks.mapping(keywords), **kwargs})
 
 
 @handles_instances(Jitted)

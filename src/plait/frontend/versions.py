@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import ctypes
+import functools
 import sys
 import types
 from collections.abc import Callable
@@ -27,6 +28,7 @@ ITERATOR_DEPTH = 2 if VERSION >= (3, 15) else 1
 
 DICTS: tuple[type, ...] = (dict, getattr(builtins, "frozendict", dict))
 LAZY_IMPORT = getattr(types, "LazyImportType", None)
+PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
 def subscript() -> Instr:

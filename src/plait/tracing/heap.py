@@ -301,6 +301,9 @@ class Heap:
                 value.__annotations__ = {name: self.reveal(note) for name, note in value.__annotations__.items()}
             else:
                 self.reveal(value.__annotate__)
+        elif kind is functools.partial:
+            value.__setstate__((*self.reveal((value.func, value.args, value.keywords)), vars(value)))
+            vars(value).update({name: self.reveal(item) for name, item in vars(value).items()})
         elif kind is not set:
             for name, item in fields(value).items():
                 object.__setattr__(value, name, self.reveal(item))
