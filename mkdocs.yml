@@ -30,6 +30,8 @@ nav:
       - gpu.md
       - gradients.md
       - memory.md
+      - engine.md
+      - dask.md
   - Reference:
       - api.md
       - contract.md

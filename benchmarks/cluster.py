@@ -14,6 +14,7 @@ from plait import ids
 
 
 def local_cluster(**options: Any) -> LocalCluster:
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status pages take a port even so
     return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
 
 

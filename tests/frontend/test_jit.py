@@ -276,11 +276,31 @@ def test_odd_arrays_run_in_numpy(x):
     falls_back(lambda x: (x + x, x[::-1], x.shape), x)
 
 
-def test_an_unaligned_array_runs_in_numpy():
-    x = np.zeros(25, np.uint8)[1:].view(np.float64)
-    jitted = plait.jit(plain)
-    jitted(np.ones(3))
-    assert np.array_equal(jitted(x), [1, 1, 1]) and plait.stats(jitted).launches == 1
+def unaligned(values):
+    x = np.zeros(8 * len(values) + 1, np.uint8)[1:].view(np.float64)
+    x[:] = values
+    return x
+
+
+def test_an_unaligned_array_is_read_from_a_copy():
+    jitted = plait.jit(lambda x: (x[x > 1] * 2, x[1:]), strict=True)
+    for x in np.arange(4.0), unaligned([0, 1, 2, 3]), unaligned([3, 2, 1]), np.arange(5.0):
+        doubled, view = jitted(x)
+        assert np.array_equal(doubled, x[x > 1] * 2) and np.shares_memory(view, x)
+    assert plait.stats(jitted).traces == 2
+
+
+def test_numpy_writes_in_a_call_with_an_unaligned_array():
+    def update(target, source):
+        target += source
+        return source * 2, np.require(source, requirements="A").flags.aligned
+
+    jitted = plait.jit(update)
+    for make_target, make_source in [(np.array, np.array), (unaligned, np.array), (np.array, unaligned)] * 2:
+        target, source = make_target([1.0] * 50_000), make_source([2.0] * 50_000)
+        doubled, is_aligned = jitted(target, source)
+        assert is_aligned and (doubled == 4).all() and (target == 3).all()
+    assert (jitted(shared := unaligned([1.0] * 50_000), shared)[0] == 4).all()
 
 
 def test_threads_share_a_function():

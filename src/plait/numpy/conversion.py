@@ -70,12 +70,13 @@ def asfortranarray(a: Any, dtype: Any = None) -> LazyArray:
 
 @implements(np.require)
 def _require(a: Any, dtype: Any = None, requirements: Any = None) -> LazyArray:
-    """A lazy array is always aligned, and never of a subclass."""
+    """A lazy array is never of a subclass."""
     require(all(name.upper() in _REQUIREMENTS for name in requirements or ()), "a requirement does not compile")
     wanted = {_REQUIREMENTS[name.upper()] for name in requirements or ()}
     orders = wanted & {"C", "F"}
     require(len(orders) < 2, "the requirements contradict each other")
     x = as_array(a)
+    require(x.storage.is_aligned, "an array is not aligned")
     if wanted and not orders and dtype is not None and x.dtype != as_dtype(dtype):
         require(x.order == order_like(x, "A"), "the order 'A' does not compile")
     x = asarray(a, dtype, *orders)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.ir.graph import Node
 from plait.ir.primitives import DType, Layout
 from plait.ir.sizes import Shape
-from plait.tracing.context import Overlap, current
+from plait.tracing.context import Overlap, current, require
 from plait.tracing.layout import Order, c_order
 from plait.tracing.program import Known
+
+UNALIGNED = "an array is not aligned"
 
 
 class Buffer(NamedTuple):
@@ -38,6 +40,10 @@ class Storage:
     def written(self) -> bool:
         return self.changed or self.held is not self.home
 
+    @property
+    def is_aligned(self) -> bool:
+        return self.home is None or self.home.array.value.flags.aligned
+
     def read(self) -> Node:
         if self.node is None:
             assert self.held is not None
@@ -47,6 +53,7 @@ class Storage:
     def write(self, node: Node) -> None:
         if self.home and not self.written:
             for other in current().homes():
+                require(other.is_aligned, UNALIGNED)  # the launcher could not check its copy for overlap
                 if other is not self and other.overlaps(self.home.array.value):
                     raise Overlap("it writes an array that shares memory with another")
         self.node, self.changed = node, True
@@ -57,9 +64,14 @@ class Storage:
 
     def parameter(self, buffer: Buffer) -> Node:
         axes = () if self.order == c_order(len(self.order)) else self.order
-        return current().segment.parameter(buffer.array, self.shape, self.dtype, buffer.layout, axes)
+        array = buffer.array if self.is_aligned else current().program.apply(_aligned, buffer.array, shared=False)
+        return current().segment.parameter(array, self.shape, self.dtype, buffer.layout, axes)
 
     def require_strides(self) -> None:
         """Makes the exact strides a condition of replay. They follow from the shape unless the array has gaps."""
         if self.home and self.home.layout != "contiguous":
             current().program.check("{}.strides == {}", self.home.array, self.home.array.value.strides)
+
+
+def _aligned(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return array if array.flags.aligned else array.copy("K")

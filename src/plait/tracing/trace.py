@@ -33,7 +33,7 @@ from plait.tracing.journal import Journal, Pending
 from plait.tracing.levels import Levels
 from plait.tracing.program import Known, Program, UndoLog, slots
 from plait.tracing.segment import Segment
-from plait.tracing.storage import Buffer, Storage
+from plait.tracing.storage import UNALIGNED, Buffer, Storage
 
 _SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
 LARGEST_GRAPH = 2_000  # instructions
@@ -201,7 +201,9 @@ class Trace:
         if (array := self._lifted.get(id(real))) is not None:
             return array
         require_dtype(real.dtype)
-        require(real.flags.aligned, "an array is not aligned")
+        if not real.flags.aligned:  # as Dask's often are: kernels read a copy
+            copies = not (self.target.cuda or any(home.written for home in self.homes()))
+            require(copies and (real.flags.c_contiguous or real.flags.f_contiguous), UNALIGNED)
         if (found := layout.classify(real)) is None:
             raise Declined("an array's elements overlap each other")
         if any(home.written and home.overlaps(real) for home in self.homes()):
