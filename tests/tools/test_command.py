@@ -6,6 +6,7 @@ import pytest
 
 SCRIPT = """
 import atexit, os, pickle, sys
+os.environ["PLAIT_NUM_THREADS"] = "3"
 import numpy as np, plait
 import neighbor
 
@@ -46,7 +47,16 @@ def test_a_script_runs_unchanged_and_is_reported_on(python, tmp_path):
     command = "code/script.py", "--html", "-h", "--", "a b"
     plain, watched = python(*command), python("-m", "plait", "explain", *command)
     assert (watched.returncode, watched.stdout) == (7, plain.stdout) and plain.stdout.endswith("True\n")
-    for fact in ("level: replay", "calls: 6", "traces: 5", "`n == 2`", "`MODE == 'a'`", "1-d float32", "x: float64[1]"):
+    for fact in (
+        "level: replay",
+        "calls: 6",
+        "3 threads",
+        "traces: 5",
+        "`n == 2`",
+        "`MODE == 'a'`",
+        "1-d float32",
+        "x: float64[1]",
+    ):
         assert fact in watched.stderr
     assert "unused" not in watched.stderr
 

@@ -72,6 +72,8 @@ def test_rounding_is_allowed_and_the_arguments_are_left_alone():
     [
         lambda x: (x - x.mean()).sum(),
         lambda x: np.flatnonzero(np.log(np.exp(x)) == x),
+        lambda x: (x.reshape(-1, 4) * 2).T.sum(1) - 1,
+        lambda x: np.logaddexp.reduce(x.reshape(-1, 4) * 2, axis=1),
         lambda x: np.argsort(np.round(x)),
         lambda x: (np.partition(x, 70), np.argpartition(np.round(x), [5, -9])),
         lambda x: np.full((100_000, 2), 0.1, np.float32).sum(axis=0) + x.astype(np.float32).std(),

@@ -36,7 +36,7 @@ def main() -> None:
     explain.add_argument("script", nargs=argparse.REMAINDER, help="all that follows its name is the script's")
     options = parser.parse_args()
     try:
-        settings()
+        settings.__wrapped__()  # not kept, since a script may yet set the variables
     except ValueError as error:
         parser.exit(2, f"plait: {error}\n")
     if options.command == "explain":
@@ -64,9 +64,8 @@ def _info() -> None:
         **{f"PLAIT_{name.upper()}": int(x) if isinstance(x, bool) else x for name, x in settings()._asdict().items()},
         "cache": f"{_count(entries)}, {sum(path.stat().st_size for path in entries) / 1e6:.1f} MB",
     }
-    for name, value in facts.items():
-        lines = textwrap.wrap(str(value), 78, break_long_words=False, break_on_hyphens=False)
-        print(f"{name:<21}" + f"\n{'':21}".join(lines))
+    wrapper = textwrap.TextWrapper(100, subsequent_indent=" " * 21, break_long_words=False, break_on_hyphens=False)
+    sys.stdout.write("".join(wrapper.fill(f"{name:<21}{value}") + "\n" for name, value in facts.items()))
 
 
 def _count(entries: list[Path]) -> str:

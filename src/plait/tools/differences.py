@@ -30,7 +30,9 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         if self.wrong is None:
             return f"{self.path} is {self.ours}, but NumPy gives {self.numpy}"
-        at = tuple(map(int, np.argwhere(self.wrong)[0]))
+        with np.errstate(all="ignore"):
+            gaps = np.where(self.wrong, abs(self.ours - self.numpy), -1) if _is_inexact(self.ours) else self.wrong
+        at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
         count = f" ({self.wrong.sum():,} of {self.wrong.size:,} elements differ)" * (self.wrong.size > 1)
         return f"{self.path}{list(at) if at else ''} is {self.ours[at]}, but NumPy gives {self.numpy[at]}{count}"
 
@@ -76,14 +78,13 @@ class Allowance:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], nodes: list[Node]) -> None:
         self._function, self._call = function, snapshot((args, kwargs))
         self._name = getattr(function, "__name__", getattr(function, "name", ""))
-        rounding = [node for node in nodes if rounds_differently(node) or node.op == "call"]
-        self._rounds = bool(rounding)
-        self._sums = any(node.op == "call" or "combiner" in node.attributes for node in rounding)
+        self._sums = any(map(is_sum, nodes))
+        self._rounds = self._sums or any(map(rounds_differently, nodes))
         self._any_zero = any(word in f"{x.op}{x.attributes.get('combiner')}" for x in nodes for word in _ONE_SIGN)
         self._any_zero |= any(node.op in ("sort", "relabel") for node in nodes)
+        self._cancels = any(name in _CANCELLING for x in nodes for name in (x.op, x.attributes.get("combiner")))
         self._casts = any(x.op == "convert" and x.inputs[0].dtype.kind == "f" and x.dtype.kind in "iu" for x in nodes)
         self._unset = any(node.op == "empty" for node in nodes) and "empty" in self._name
-        self.may_reorder = self._sums or "sort" in self._name or "partition" in self._name
 
     def numpy(self, change: Callable[[Array], Array] = lambda array: array) -> list[Any]:
         """NumPy's results, followed by the arguments as it leaves them, after `change` to each float array."""
@@ -140,7 +141,7 @@ class Allowance:
 
     def _tolerance(self, position: int, numpy: Array) -> Any:
         kind, scale = np.finfo(numpy.dtype), abs(numpy)
-        if self._name in _CANCELLING:
+        if self._cancels:
             scale = scale + 1
         if not self._sums:
             return _EPSILONS * (kind.eps * scale + kind.smallest_subnormal)
@@ -154,6 +155,11 @@ class Allowance:
         if self._name in ("std", "var", "cov", "corrcoef") or "linalg" in getattr(self._function, "__module__", ""):
             scale = np.fmax(scale, np.nanmax(scale))
         return (_EPSILONS + math.sqrt(terms)) * kind.eps * scale + 2 * own_error
+
+
+def is_sum(node: Node) -> bool:
+    """Whether it adds or multiplies floats in an order of its own choice."""
+    return node.op == "call" or (rounds_differently(node) and "combiner" in node.attributes)
 
 
 def _is_inexact(value: Any) -> bool:

@@ -19,10 +19,10 @@ from plait.frontend.run import ABANDONED, run
 from plait.frontend.transfers import to_host
 from plait.ir.graph import Source
 from plait.tools.copies import snapshot
-from plait.tools.differences import Allowance, Difference, differences
+from plait.tools.differences import Allowance, Difference, differences, is_sum
 from plait.tools.explain import unwrap
 from plait.tools.recording import named_arguments
-from plait.tracing.journal import Ticket, leaves
+from plait.tracing.journal import leaves, redeemed
 from plait.tracing.table import name_of
 from plait.tracing.trace import Fallback, Trace
 
@@ -61,7 +61,8 @@ class _Operation(NamedTuple):
     source: Source
     name: str
     values: list[Any]  # copies of its results, and then of its arguments
-    allowance: Allowance | None = None  # if it ran alone
+    allowance: Allowance | None  # if it ran alone
+    sums: bool  # whether its launch held a float sum
 
 
 class _Stepper(Trace):
@@ -81,12 +82,13 @@ class _Stepper(Trace):
             return super().end_operation()
         function, args, kwargs, tickets = self.journal.last_call()
         wanted = len(self.journal) == 1 and (number == self._keeps or (self._checks and not self.fault))
-        allowance = Allowance(function, args, kwargs, self.graph.nodes) if wanted else None
+        allowance = Allowance(function, redeemed(args), dict(redeemed(kwargs)), self.graph.nodes) if wanted else None
+        sums = any(map(is_sum, self.graph.nodes))
         self.effect("it is being verified")
-        values = [*(x.value if type(x) is Ticket else x for x in tickets), *leaves([args, list(kwargs.values())])]
+        values = leaves(redeemed([tickets, args, [value for _, value in kwargs]]))
         if number == self._keeps:
             arrays = snapshot([x if isinstance(x, np.ndarray | np.generic) else None for x in values])
-            self.kept = _Operation(self.source, name_of(function), arrays, allowance)
+            self.kept = _Operation(self.source, name_of(function), arrays, allowance, sums)
         if allowance and self._checks:
             self._check(name_of(function), values, len(tickets), allowance)
         return None
@@ -157,7 +159,7 @@ def verify(function: Any, /, *args: Any, **kwargs: Any) -> Verdict:
     if difference and (unstable := _first_difference(trial.plain(), expected)):
         raise ValueError(
             f"verify needs a call that can be repeated, but {unstable.path} differs between two runs in NumPy."
-            " Pass random generators and other changing state as arguments."
+            " Pass random generators and other changing state as arguments, and fill all of an `np.empty`."
         )
     verdict = _locate(trial, compiled, expected, difference) if difference else Verdict(exact=True)
     if trace.program.recording:
@@ -190,13 +192,23 @@ def _blame_fusion(trial: _Trial, apart: dict[str, Any], operations: int, differe
     trial.traced(separate := _Stepper(keeps=number))
     trial.traced(together := _Stepper(number, keeps=number))
     alone, fused = separate.kept, together.kept
-    if alone and fused and (allowance := alone.allowance) and allowance.may_reorder:
-        excuses = [
-            allowance.excuse(position, found)
-            for position, (one, other) in enumerate(zip(fused.values, alone.values, strict=False))
-            for found in (differences(one, other, "") if one is not None else ())
-        ]
-        if all(excuses):
-            return Allowed(alone.source, alone.name, "fusion reorders it")
+    if alone and fused and fused.sums and _differ_by_rounding(fused, alone):
+        return Allowed(alone.source, alone.name, "fusion reorders a float sum or product")
     culprit = f"once {alone.name} is fused with the work before it" if alone else "as a whole"
     raise VerificationError(alone.source if alone else trial.source, f"{culprit}, {difference}")
+
+
+def _differ_by_rounding(fused: _Operation, alone: _Operation) -> bool:
+    """The sum may be this operation, or an earlier one whose error has reached an operand, which is all it takes."""
+    pairs = enumerate(zip(fused.values, alone.values, strict=False))
+    found = [(at, each) for at, (x, y) in pairs if x is not None and y is not None for each in differences(x, y, "")]
+    floats = [(at, each) for at, each in found if each.wrong is not None and each.ours.dtype.kind in "fc"]
+    scale = max(
+        (abs(x[np.isfinite(x)]).max(initial=0) for x in map(np.asarray, alone.values) if x.dtype.kind in "fc"),
+        default=0,
+    )
+    return bool(floats or not found) and all(
+        np.allclose(each.ours, each.numpy, 0, np.finfo(each.ours.dtype).eps ** 0.5 * scale, equal_nan=True)
+        or (alone.allowance and alone.allowance.excuse(at, each))
+        for at, each in floats
+    )

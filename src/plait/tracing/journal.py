@@ -92,10 +92,8 @@ class Journal:
         self._entries.append(_Entry(function, kept[0], kept[1], kept[2], current().source, warnings.filters, []))
 
     def last_call(self) -> tuple[Any, Any, Any, list[Any]]:
-        """Its function, arguments and keywords, which are real if it is the only call, and its results' tickets."""
-        function, args, kwargs, results, *_ = self._entries[-1]
-        args, kwargs = map_leaves(_real, (args, kwargs))
-        return function, args, dict(kwargs), results
+        """Its function, arguments, keywords and results, with tickets in place of pending values."""
+        return self._entries[-1][:4]
 
     def clear(self) -> None:
         self._entries.clear()
@@ -106,7 +104,7 @@ class Journal:
             while self._entries:
                 function, args, kwargs, results, source, filters, outcome = self._entries[0]
                 if not outcome:
-                    args, kwargs = map_leaves(_real, (args, kwargs))
+                    args, kwargs = redeemed((args, kwargs))
                     with _filtering(filters):
                         _caller(source)(outcome, functools.partial(function, *args, **dict(kwargs)))
                 for ticket, value in zip(results, leaves(outcome), strict=True):
@@ -126,8 +124,9 @@ def _entry(value: Any) -> Any:
     return value.entry() if isinstance(value, Pending) else value
 
 
-def _real(value: Any) -> Any:
-    return value.value if type(value) is Ticket else value
+def redeemed(tree: Any) -> Any:
+    """`tree` with each ticket's value in its place."""
+    return map_leaves(lambda value: value.value if type(value) is Ticket else value, tree)
 
 
 @functools.lru_cache(256)
