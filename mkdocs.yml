@@ -29,7 +29,10 @@ nav:
   - Topics:
       - gpu.md
       - gradients.md
+      - pytorch.md
+      - engine.md
       - memory.md
+      - dask.md
       - engine.md
       - dask.md
   - Reference:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from plait._version import __version__ as __version__
 from plait.frontend.jit import FallbackError, jit, stats
 from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
 from plait.runtime.gpu import DeviceError
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from plait.tools.explain import explain
     from plait.tools.verify import VerificationError, verify
 
-__version__ = "0.1.0"
 __all__ = [
     "DeadlockError",
     "DerivativeError",

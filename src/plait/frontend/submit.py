@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ from plait.frontend.fingerprints import fingerprint
 from plait.frontend.footprints import contents, is_array, listener, mutable_parts, span_of
 from plait.frontend.surroundings import Surroundings
 from plait.frontend.transfers import to_host
-from plait.runtime import gpu, trees
+from plait.runtime import gpu, host, trees
 from plait.runtime.regions import Region, Regions, Span
 from plait.runtime.scheduler import Scheduler
 from plait.runtime.settings import settings
@@ -52,7 +51,7 @@ class _Shared:
 
 
 _shared = _Shared()
-os.register_at_fork(after_in_child=functools.partial(_Shared.__init__, _shared))
+host.in_forked_child(functools.partial(_Shared.__init__, _shared))
 
 
 def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:

@@ -10,7 +10,6 @@ import atexit
 import collections
 import heapq
 import itertools
-import os
 import queue
 import sys
 import threading
@@ -19,6 +18,7 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any
 
+from plait.runtime import host
 from plait.runtime.ordering import follow, forget
 from plait.runtime.tasks import DeadlockError, Failure, Task, Variable, log, running, waits
 
@@ -273,4 +273,4 @@ def _abandon_all() -> None:
         scheduler._abandon()
 
 
-os.register_at_fork(after_in_child=_abandon_all)
+host.in_forked_child(_abandon_all)

@@ -9,13 +9,13 @@ import contextvars
 import itertools
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from concurrent.futures._base import PENDING
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from plait.runtime import host
 from plait.runtime.ordering import History
 
 if TYPE_CHECKING:
@@ -245,4 +245,4 @@ def _forget_waits() -> None:
     _Waits.__init__(waits)
 
 
-os.register_at_fork(after_in_child=_forget_waits)
+host.in_forked_child(_forget_waits)

@@ -12,7 +12,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from plait import __version__
+from plait._version import __version__
 from plait.runtime import host
 from plait.runtime.devices import devices
 from plait.runtime.disk_cache import DiskCache
