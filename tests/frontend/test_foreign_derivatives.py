@@ -119,6 +119,16 @@ def test_the_error_says_why_a_call_does_not_compile():
         plait.grad(careful)(X)
 
 
+def test_a_write_that_foreign_code_makes_unseen_is_refused():
+    def loss(x):
+        KEPT.append(y := x * x)
+        np.apply_along_axis(lambda _: KEPT[-1].fill(0) or 0.0, 0, np.ones(1))
+        return y.sum()
+
+    with pytest.raises(plait.DerivativeError, match="writes it unseen"):
+        plait.grad(loss)(X)
+
+
 def test_an_array_that_was_handed_out_sees_later_writes():
     history = []
 

@@ -7,6 +7,7 @@ holds, and carries the tangents of the live arrays over to the next graph. So Py
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -126,6 +127,16 @@ class _Loan(NamedTuple):
     real: Any
     array: LazyArray
     version: int  # of the contents that the real one has
+    checksum: int
+    source: Source
+
+    @staticmethod
+    def of(real: Any, array: LazyArray) -> _Loan:
+        return _Loan(real, array, array.storage.version, zlib.crc32(real.tobytes()), current().source)
+
+    @property
+    def is_intact(self) -> bool:
+        return zlib.crc32(self.real.tobytes()) == self.checksum
 
     @property
     def is_stale(self) -> bool:
@@ -145,6 +156,9 @@ class Levels(list[Level[Any]]):
         self.append(level)
         try:
             yield
+            for loan in self._lent.values() if len(self) == 1 else ():
+                if not loan.is_intact:
+                    raise Missing(loan.source, "it hands an array to code that later writes it unseen").error()
         finally:
             self.pop()
             if not self:
@@ -164,10 +178,11 @@ class Levels(list[Level[Any]]):
 
     def update_lent(self) -> None:
         """After a launch, so that whoever keeps a real array sees the writes that followed its loan."""
-        for key, loan in self._lent.items():
-            if loan.is_stale and loan.real.flags.writeable:
+        stale = {key: loan for key, loan in self._lent.items() if loan.is_stale and loan.is_intact}
+        for loan in stale.values():
+            if loan.real.flags.writeable:
                 loan.real[...] = loan.array.known.value
-                self._lent[key] = loan._replace(version=loan.array.storage.version)
+        self._lent |= {key: _Loan.of(loan.real, loan.array)._replace(source=loan.source) for key, loan in stale.items()}
 
     def may_need(self, sequence: Any) -> bool:
         """Whether derivatives might be lost if NumPy took it."""
@@ -185,7 +200,7 @@ class Levels(list[Level[Any]]):
             level.leaked |= bool(level.losses.of(real))
         if type(stand_in) is LazyArray and self.stays_lazy(stand_in):
             if self._is_active(stand_in.storage):
-                self._lent[id(real)] = _Loan(real, stand_in, stand_in.storage.version)
+                self._lent[id(real)] = _Loan.of(real, stand_in)
             else:
                 current().settle_late(stand_in.storage)
 
