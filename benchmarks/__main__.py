@@ -1,5 +1,6 @@
 """Times plait beside NumPy and its other peers, checks every answer, and prints Markdown tables."""
 
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
@@ -17,6 +18,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--no-first-call", action="store_true", help="skip the first-call times, which take a new process each")
     add("--save", type=Path, metavar="JSON", help="also write the results to this file")
     add("--load", type=Path, metavar="JSON", help="print saved results, and run nothing")
+    add("--chart", type=Path, metavar="SVG", help="also draw the ratios in this file")
     options = parser.parse_args(arguments)
 
     if options.load:
@@ -33,6 +35,8 @@ def main(arguments: list[str] | None = None) -> None:
     print(report(results))
     if options.save:
         results.save(options.save)
+    if options.chart:
+        import_module("benchmarks.chart").draw(results, options.chart)
 
 
 if __name__ == "__main__":
