@@ -47,14 +47,16 @@ def number_by_appearance(parts: list[Any]) -> tuple[Any, list[Any]]:
     blocks = _each(_split, "b", object, keys, "b", buckets, None, multiplier, None)
     counts = _each(_counts, "pb", np.int64, blocks, "b", new_axes={"p": buckets}, adjust_chunks={"b": 1}).compute()
     widths = tuple(max(int(width), 1) for width in counts.max(axis=0))
+    limit = 8 * max(buckets * max(widths), sum(widths))  # or Dask would merge blocks on the way, to 128 MiB each
     sizes = da.from_array(counts, chunks=(1, -1))
 
     def send(write: Callable[..., Array], kind: Any, *more: Any) -> Any:
         grid = _each(write, "pb", kind, blocks, "b", *more, new_axes={"p": buckets}, adjust_chunks={"b": widths})
-        return grid.rechunk((1, -1))
+        return grid.rechunk((1, -1), block_size_limit=limit)
 
     def answer(reply: Callable[..., Array], kind: Any, *more: Any) -> Any:
-        return _each(reply, "pb", kind, *more, sizes, "pb", np.array(widths), None).rechunk((-1, widths))
+        grid = _each(reply, "pb", kind, *more, sizes, "pb", np.array(widths), None)
+        return grid.rechunk((-1, widths), block_size_limit=limit)
 
     gathered = send(_write_ids, dtype)
     is_new = _each(_read, "b", bool, blocks, "b", answer(_mark_first, bool, gathered, "pb"), "pb")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterable
@@ -28,7 +29,7 @@ class Engine:
         count = num_threads() if workers is None else operator.index(workers)
         if not 1 <= count <= MOST_THREADS:
             raise ValueError(f"the number of workers must be from 1 to {MOST_THREADS}, not {workers}")
-        self._scheduler = Scheduler(count)
+        self._scheduler, self._pushes = Scheduler(count), itertools.count()
         weakref.finalize(self, self._scheduler.dismiss).atexit = False
 
     def variable(self) -> Variable:
@@ -45,6 +46,8 @@ class Engine:
             self._check(reads + writes)
         future = Task(self._scheduler, task, reads, writes, operator.index(priority))
         self._scheduler.push(future)
+        if not next(self._pushes) % 512:
+            self._scheduler.keep_pace()
         return future
 
     def wait(self, variable: Variable) -> None:

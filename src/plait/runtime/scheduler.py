@@ -13,6 +13,7 @@ import itertools
 import queue
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Collection
 from concurrent.futures import Future
@@ -21,6 +22,8 @@ from typing import Any
 from plait.runtime import host
 from plait.runtime.ordering import follow, forget
 from plait.runtime.tasks import DeadlockError, Failure, Task, Variable, log, running, waits
+
+LONG_BACKLOG = 2048
 
 _schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
@@ -57,6 +60,15 @@ class Scheduler:
                 if task in self._inbox:
                     self._inbox.remove(task)
                     raise RuntimeError("the engine is closed")
+
+    def keep_pace(self) -> None:
+        """Lets the workers catch up with a thread that pushes faster, for as long as they do. So it cannot hang."""
+        backlog = len(self._inbox) + len(self._unfinished)
+        while backlog > LONG_BACKLOG:
+            time.sleep(0.001)
+            before, backlog = backlog, len(self._inbox) + len(self._unfinished)
+            if backlog >= before:
+                return
 
     def _start_threads(self) -> None:
         with self._lock:
