@@ -278,6 +278,12 @@ def _memcpy_async(dst, src, size, kind, stream):
     ctypes.memmove(dst, src, size)
 
 
+def _memset_async(ptr, value, size, stream):
+    assert machine.holds(ptr, size) and stream == machine.stream.ptr
+    machine.note("fill", size)
+    ctypes.memset(ptr, value, size)
+
+
 def _device_count():
     if not machine.gpus:
         raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
@@ -287,7 +293,7 @@ def _device_count():
 machine = Machine()
 cuda = types.SimpleNamespace(
     alloc=_alloc,
-    get_current_stream=lambda: machine.stream,
+    get_current_stream=lambda device_id=-1: machine.stream,
     get_allocator=lambda: machine.here.allocator,
     using_allocator=_using_allocator,
     Device=_Device,
@@ -300,6 +306,7 @@ cuda = types.SimpleNamespace(
     runtime=types.SimpleNamespace(
         getDevice=lambda: machine.device,
         getDeviceCount=_device_count,
+        memsetAsync=_memset_async,
         memcpyAsync=_memcpy_async,
         memcpyDeviceToHost="download",
         memcpyHostToDevice="upload",
@@ -311,13 +318,13 @@ def install(monkeypatch):
     """Puts this module in CuPy's place until the end of a test, and gives the new machine."""
     from plait.runtime import gpu, ptx
 
-    def launch(function, *launched, as_it_is=ptx.DeviceFunction.launch):
+    def bind(function, *launched, as_it_is=ptx.DeviceFunction.bind):
         sources[function.ptx] = function.text
-        as_it_is(function, *launched)
+        return as_it_is(function, *launched)
 
     this = sys.modules[__name__]
     monkeypatch.setattr(this, "machine", Machine())
-    monkeypatch.setattr(ptx.DeviceFunction, "launch", launch)
+    monkeypatch.setattr(ptx.DeviceFunction, "bind", bind)
     monkeypatch.setitem(sys.modules, "cupy", this)
     monkeypatch.setitem(sys.modules, "cupyx", types.SimpleNamespace(errstate=lambda linalg: contextlib.nullcontext()))
     gpu.gpu_at.cache_clear()

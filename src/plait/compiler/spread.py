@@ -2,7 +2,7 @@
 
 import functools
 
-from plait.compiler.parallelize import reduce_columns, scan_with_total
+from plait.compiler.parallelize import reduce_columns
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
@@ -28,8 +28,6 @@ def spread(graph: Graph, *, deterministic: bool) -> Graph:
                 return reduce_columns(graph, _with_leading_axes(graph, node), functools.partial(_through_bands, graph))
             case "reduce" if node["combiner"] not in LOCATORS:
                 return reduce_columns(graph, node, functools.partial(_through_bands, graph))
-            case "scan":
-                return scan_with_total(graph, node)
             case "scatter" if not (len(node.inputs) == 3 and ops.all_distinct(node.inputs[2])):
                 return _scatter(graph, node, deterministic)
         return None

@@ -9,7 +9,7 @@ import itertools
 import math
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -89,7 +89,10 @@ def gpu_of(array: Any) -> int:
 
 def describe(array: Any) -> DeviceArray:
     """A CuPy array or a CUDA tensor, where it lies."""
-    interface = (_detached(array) if is_tensor(array) else array).__cuda_array_interface__
+    if not is_tensor(array):
+        strides = None if array.flags.c_contiguous else array.strides
+        return DeviceArray(array.data.ptr, array.shape, array.dtype, array, strides)
+    interface = _detached(array).__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     return DeviceArray(interface["data"][0], shape, dtype, array, interface.get("strides"))
 
@@ -123,15 +126,19 @@ class Gpu:
         self.multiprocessors: int = self._cuda.Device(index).attributes["MultiProcessorCount"]
         self._turns = itertools.count()
 
-    @contextlib.contextmanager
-    def selected(self, *, for_tensors: bool = False) -> Iterator[None]:
+    def selected(self, *, for_tensors: bool = False) -> contextlib.AbstractContextManager[Any]:
         """PyTorch has a current stream of its own."""
-        with self._cuda.Device(self.index), self._torch_stream() if for_tensors else contextlib.nullcontext():
-            yield
+        if for_tensors:
+            handle = sys.modules["torch"].cuda.current_stream(self.index).cuda_stream
+            if handle != self._cuda.get_current_stream(self.index).ptr:
+                return self._on_stream(handle)
+        return self._cuda.Device(self.index)  # type: ignore[no-any-return]
 
-    def _torch_stream(self) -> Any:
-        handle = sys.modules["torch"].cuda.current_stream(self.index).cuda_stream
-        return self._cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    @contextlib.contextmanager
+    def _on_stream(self, handle: int) -> Iterator[None]:
+        foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        with self._cuda.Device(self.index), self._cuda.Stream.from_external(foreign):
+            yield
 
     # Streams
 
@@ -189,6 +196,14 @@ class Gpu:
         """`host` must have no gaps. It has been read when this returns."""
         self.write_bytes(address, host.ctypes.data, host.nbytes)
 
+    def write_words(self, address: int, host: np.ndarray[Any, Any]) -> None:
+        """`write`, for a few bytes that are known not to be pinned."""
+        self._copy(address, host.ctypes.data, host.nbytes, self._cuda.runtime.memcpyHostToDevice)
+
+    def fill(self, address: int, size: int, byte: int) -> None:
+        if size:
+            self._cuda.runtime.memsetAsync(address, byte, size, self._cuda.get_current_stream().ptr)
+
     def write_bytes(self, address: int, source: int, size: int) -> None:
         self._copy(address, source, size, self._cuda.runtime.memcpyHostToDevice)
         if size and self._cuda.pinned_memory.is_memory_pinned(source):  # the GPU reads that kind only later
@@ -237,8 +252,8 @@ class Gpu:
         module.load(ptx.encode())
         return module.get_function(name)
 
-    def launch(self, function: Any, blocks: int, threads: int, words: list[int]) -> None:
-        function((blocks,), (threads,), tuple(map(np.int64, words)))
+    def bind(self, function: Any, blocks: int, threads: int, words: Iterable[int]) -> tuple[Any, ...]:
+        return function, (blocks,), (threads,), tuple(map(np.int64, words))
 
     def argsort(self, integers: DeviceArray) -> DeviceArray:
         """Stable, along the last axis."""

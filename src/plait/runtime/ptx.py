@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -39,7 +40,8 @@ class DeviceFunction:
         self._name, self._loaded = name, dict[Gpu, Any]()
         self.text, self.ptx = text, ptx_of(text)
 
-    def launch(self, gpu: Gpu, blocks: int, threads: int, words: list[int]) -> None:
+    def bind(self, gpu: Gpu, blocks: int, threads: int, words: Iterable[int]) -> tuple[Any, ...]:
+        """A builtin and its arguments, for `operator.call` to launch this function."""
         if gpu not in self._loaded:
             self._loaded[gpu] = gpu.load(self.ptx, self._name)
-        gpu.launch(self._loaded[gpu], blocks, threads, words)
+        return gpu.bind(self._loaded[gpu], blocks, threads, words)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,8 @@ class _Routine:
         if count:
             function = self.function(None, *(None if isinstance(x, int) else x.dtype for x in operands))
             blocks = min(-(-count // BLOCK), enough_blocks(gpu.multiprocessors))
-            function.launch(gpu, blocks, BLOCK, [count, *(x if isinstance(x, int) else x.address for x in operands)])
+            words = [x if isinstance(x, int) else x.address for x in operands]
+            operator.call(*function.bind(gpu, blocks, BLOCK, [count, *words]))
 
 
 def _size(array: DeviceArray) -> int:

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.codegen.cuda.formulas import Known, formula
-from plait.ir import pairs, sizes
+from plait.ir import sizes
 from plait.ir.graph import Node
-from plait.ir.plan import Plan
-from plait.ir.primitives import INT64
+from plait.ir.plan import Limit, Plan, Require, Step
+from plait.ir.primitives import INT64, DType
 from plait.ir.sizes import Symbol
+
+RECENT_SIZES = 64
+
+
+class _Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    aligned: bool
+    writeable: bool
+    contiguous: bool
 
 
 class Signature:
+    """It also tests the `conditions` with which the plan begins. A verdict on a layout is reached only once."""
+
     def __init__(self, plan: Plan) -> None:
         self._parameters, self._written = plan.graph.parameters, set(plan.graph.writes)
         self._types = [plan.buffers[parameter].shown for parameter in self._parameters]
@@ -24,44 +38,67 @@ class Signature:
         self._extents = formula(*dimensions)
         lone = [(at, sizes.as_atom(size)) for at, size in enumerate(dimensions)]
         self._symbols = [(at, atom) for at, atom in lone if isinstance(atom, Symbol)]
+        leading = itertools.takewhile(lambda step: isinstance(step, Require | Limit), plan.steps)
+        self.conditions: list[Step] = [step for step in leading if isinstance(step, Require)]
+        self._must_fit = formula(*(step.size for step in self.conditions if isinstance(step, Require)))
 
-    def accept(self, arguments: Sequence[Any]) -> tuple[list[Any], Known] | None:
-        """The arguments as the plan's buffers are laid out, and the values of their symbols."""
-        if len(arguments) != len(self._parameters):
+        arrays = [at for at, parameter in enumerate(self._parameters) if parameter["layout"] != "python"]
+        written = {at for at in arrays if self._parameters[at] in self._written}
+        self._apart = [pair for pair in itertools.combinations(arrays, 2) if written.intersection(pair)]
+        self._integers = [at for at, x in enumerate(self._parameters) if at not in arrays and x.dtype == INT64]
+        self._sizes_of = functools.lru_cache(RECENT_SIZES)(self._find_sizes)
+
+    def accept(self, arguments: Sequence[Any]) -> Known | None:
+        """The values of the arguments' symbols."""
+        layouts = [
+            (x.shape, x.strides, x.dtype, (flags := x.flags).aligned, flags.writeable, flags.c_contiguous)
+            if type(x) is np.ndarray
+            else type(x)
+            for x in arguments
+        ]
+        if (known := self._sizes_of(*layouts)) is None:
             return None
-        if not all(map(self._fits, self._parameters, self._types, arguments)):
-            return None
-        given = dict(zip(self._parameters, arguments, strict=True))
-        arrays = [parameter for parameter in given if parameter["layout"] != "python"]
-        for one, other in itertools.product(self._written, arrays):
-            if one is not other and np.may_share_memory(given[one], given[other]):
+        for at in self._integers:
+            if not -(1 << 63) <= arguments[at] < 1 << 63:
                 return None
-        values = [pairs.as_pairs(x) if p.attributes.get("paired") else x for p, x in given.items()]
-        extents = tuple(extent for value in values for extent in getattr(value, "shape", ()))
-        known = {symbol.name: extents[at] for at, symbol in self._symbols}
+        for first, second in self._apart:
+            one, other = arguments[first], arguments[second]
+            both_own_memory = one is not other and one.flags.owndata and other.flags.owndata
+            if not both_own_memory and np.may_share_memory(one, other):
+                return None
+        return known.copy()
+
+    def _find_sizes(self, *layouts: Any) -> Known | None:
+        given = [_Layout(*layout) if type(layout) is tuple else layout for layout in layouts]
+        if len(given) != len(self._parameters) or not all(map(self._fits, self._parameters, self._types, given)):
+            return None
+        extents: tuple[int, ...] = ()
+        for parameter, layout in zip(self._parameters, given, strict=True):
+            if isinstance(layout, _Layout):
+                extents += (*layout.shape, 2) if parameter.attributes.get("paired") else layout.shape
+        known: Known = {symbol.name: extents[at] for at, symbol in self._symbols}
         if any(extents[at] < symbol.minimum for at, symbol in self._symbols) or self._extents(known) != extents:
             return None
-        return values, known
+        return known if min(self._must_fit(known), default=0) >= 0 else None
 
-    def _fits(self, parameter: Node, shown: tuple[int, Any], value: Any) -> bool:
-        layout = parameter["layout"]
-        if layout == "python":
-            exact = type(value) is type(parameter.dtype.type().item())
-            return exact and (parameter.dtype != INT64 or -(1 << 63) <= value < 1 << 63)
-        if type(value) is not np.ndarray or (value.ndim, value.dtype) != shown or not value.flags.aligned:
+    def _fits(self, parameter: Node, shown: tuple[int, Any], given: _Layout | type) -> bool:
+        packing = parameter["layout"]
+        if packing == "python":
+            return given is type(parameter.dtype.type().item())
+        if not isinstance(given, _Layout) or (len(given.shape), given.dtype) != shown or not given.aligned:
             return False
-        if parameter in self._written and not (value.flags.writeable and _elements_are_apart(value)):
+        if parameter in self._written and not (given.writeable and _elements_are_apart(given)):
             return False
-        if isinstance(layout, int) and value.ndim:
-            return bool(value.shape[-1] <= 1 or value.strides[-1] == layout * value.itemsize)
-        return bool(layout != "contiguous" or value.flags.c_contiguous)
+        if isinstance(packing, int) and given.shape:
+            return given.shape[-1] <= 1 or given.strides[-1] == packing * given.dtype.itemsize
+        return packing != "contiguous" or given.contiguous
 
 
-def _elements_are_apart(array: np.ndarray[Any, Any]) -> bool:
+def _elements_are_apart(array: _Layout) -> bool:
     """Sure to hold if each axis steps over all those after it, which stride tricks need not do."""
     reach = 0
     for extent, stride in reversed(list(zip(array.shape, array.strides, strict=True))):
-        if extent > 1 and abs(stride) <= reach and array.size:
+        if extent > 1 and abs(stride) <= reach and 0 not in array.shape:
             return False
         reach += (extent - 1) * abs(stride)
     return True

@@ -169,10 +169,10 @@ def finish_totals(thread: Thread, kernel: Kernel, totals: list[Total]) -> None:
             total.merge_partials(block)
 
 
-def start_of_warp(thread: Thread, total: Node) -> State:
+def start_of_warp(thread: Thread, block: Value, total: Node) -> State:
     """The value of a carried total over the rows of all earlier warps."""
     reducer, partials = Reducer.of(total), thread.memory(Partials(total), INT64)
     like = nothing(thread.b, reducer)
-    blocks = saved(partials + _BLOCKS, thread.block, like)
-    warps = saved(partials + _WARPS, thread.block * WARPS + thread.warp, like)
+    blocks = saved(partials + _BLOCKS, block, like)
+    warps = saved(partials + _WARPS, block * WARPS + thread.warp, like)
     return (reducer.finish(reducer.merge(blocks, warps)),)

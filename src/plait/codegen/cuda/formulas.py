@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from plait.ir import sizes
 from plait.ir.sizes import Atom, Excess, Quotient, Size, Symbol
 
-type Known = dict[str, int]  # by the names of symbols
+type Known = dict[Any, int]  # sizes by the names of their symbols, and the other parameters of kernels by their keys
 type Formula = Callable[[Known], tuple[int, ...]]
 
 

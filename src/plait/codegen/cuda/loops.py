@@ -6,13 +6,17 @@ switched off, so that shuffles and barriers are always reached by all.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from plait.codegen import elementwise
 from plait.codegen.cuda import atomics
 from plait.codegen.cuda.folds import Accumulator, RowAccumulator
-from plait.codegen.cuda.mapping import is_predicate, steps_at_once, unrolled_steps
+from plait.codegen.cuda.mapping import is_predicate, is_short, loads_first, steps_at_once, unrolled_steps
+from plait.codegen.cuda.packing import UNPACKED, Packing, load_pack, store_pack
 from plait.codegen.cuda.teams import Team, choose, is_float_sum, nothing
 from plait.codegen.cuda.threads import Thread
 from plait.codegen.statements import compute, evaluate
@@ -35,11 +39,14 @@ from plait.ir.kernel import (
     Span,
     Statement,
     Store,
+    accessed,
+    bounds_of,
+    number_in,
     walk,
 )
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL, INT64, LONGEST_RUN
-from plait.ir.sizes import Atom, Index, Size, Symbol
+from plait.ir.sizes import Atom, Size, Symbol
 
 
 @dataclass
@@ -53,9 +60,13 @@ class Point:
     atoms: dict[Atom, Value] = field(default_factory=dict)
     kept: dict[Element, Value] = field(default_factory=dict)  # from this step of earlier loops
     steps: dict[object, dict[Element, Value]] = field(default_factory=dict)  # the `kept` of the unrolled steps within
+    intact: Value | None = None  # if it begins a pack: whether all the steps of that exist
 
     def enter(self, variable: Atom, at: Value, order: Value, active: Value, team: Team) -> Point:
         return Point(team, active, order, dict(self.values), self.atoms | {variable: at})
+
+
+Enter = Callable[[Value, Value, Value], Point]  # from where a step is, where it would be, and whether it is active
 
 
 class LoopEmitter:
@@ -67,6 +78,10 @@ class LoopEmitter:
         self.indices: dict[Atom, Size] = {}  # for the variables of loops that were flattened
         self.accumulators: dict[Element, Accumulator] = {}
         self.targets: dict[Node, atomics.Target] = {}
+        self.packings: dict[Loop, Packing] = {}
+        self.totals = [fold for fold in kernel.outer.folds if fold.node.op != "scan"] if kernel.outer else []
+        # The effects are stores and the steps of totals. None is emitted while `muted`.
+        self.muted, self.has_effects = False, self.b.constant(True, BOOL)
         self._scanning: dict[Element, Team] = {}
         self._loaded = {plan.buffers[element.node] for element in kernel.loads}
         loops = [statement for statement in walk(kernel.body) if isinstance(statement, Loop)]
@@ -94,27 +109,59 @@ class LoopEmitter:
         memory = self.b.table(node.array) if node.op == "literal" else self.thread.memory(node, node.dtype)
         return memory + self.size(self.plan.offset(element), point)
 
+    def operands(self, outermost: Statement) -> Iterator[Element]:
+        """What `outermost` uses, apart from the count of a run that it is itself."""
+        for statement in walk([outermost]):
+            match statement:
+                case Loop(variable) if statement is not outermost or isinstance(variable, Span):
+                    yield from bounds_of(variable)
+                case Compute(_, operands):
+                    yield from operands
+                case Accumulate(_, value) | Store(_, value):
+                    yield value
+                case Recall(element) if self._keepers[element] not in walk([outermost]):
+                    yield from self.operands(self._keepers[element])
+            place = accessed(statement)
+            used = sizes.atoms(number_in(statement), *(place.at if place else ()))
+            yield from (atom.element for atom in used if isinstance(atom, Loaded))
+
     # Statements
 
-    def emit(self, body: list[Statement], points: list[Point]) -> None:
+    def emit(self, body: list[Statement], points: list[Point], packing: Packing = UNPACKED) -> None:
         """Each statement for all points before the next, so that no store comes between their loads."""
-        for statement in body:
-            for point in points:
-                self.statement(statement, point)
+        packs = [points[at : at + packing.width] for at in range(0, len(points), packing.width)]
+        for is_packed_load, statements in itertools.groupby(body, lambda x: isinstance(x, Load) and packing.covers(x)):
+            if is_packed_load:
+                self._load_packs([load.element for load in statements if isinstance(load, Load)], packs, packing)
+                continue
+            for statement in statements:
+                if isinstance(statement, Store) and packing.covers(statement):
+                    self._store_packs(statement, packs, packing)
+                else:
+                    self.for_all(statement, packs)
+
+    def for_all(self, statement: Statement, packs: list[list[Point]]) -> None:
+        for point in itertools.chain(*packs):
+            self.statement(statement, point)
 
     def statement(self, statement: Statement, point: Point) -> None:
         values = point.values
         match statement:
             case Compute(element, operands) if element.node.op != "literal" or not element.at:
                 values[element] = compute(self.b, element.node, [values[x] for x in operands])
+            case Load(element) if is_by_value(element.node):
+                word, dtype = self.thread.word(element.node), element.node.dtype
+                values[element] = word.to(dtype) if dtype == BOOL else word.view(dtype)
             case Load(element) | Compute(element):
                 values[element] = self._cell(element, point)[0]
             case Number(element, value):
                 values[element] = self.size(value, point)
             case Accumulate(element, value) if element.node.op == "scan":
-                values[element] = self._scan(element, values[value], point)
+                values[element] = self.scan(element, values[value], point)
+            case Store() | Accumulate() if self.muted and (isinstance(statement, Store) or statement[0] in self.totals):
+                pass
             case Accumulate(element, value, ordinal):
-                active = point.active & point.team.leads
+                active = point.active & point.team.leads & (self.has_effects if element in self.totals else True)
                 self.accumulators[element].step(values[value], self.size(ordinal, point), active, point.order)
             case Store():
                 self._store(statement, point)
@@ -129,7 +176,7 @@ class LoopEmitter:
             case Loop():
                 self.loop(statement, point)
 
-    def _scan(self, element: Element, value: Value, point: Point) -> Value:
+    def scan(self, element: Element, value: Value, point: Point) -> Value:
         running = self.accumulators[element]
         reducer = running.reducer
         own = choose(point.active, (value,), nothing(self.b, reducer))
@@ -140,11 +187,7 @@ class LoopEmitter:
         node, value = store.element.node, point.values[store.value]
         if self.plan.buffers[node] in self._loaded:
             point.team.wait()  # the other members may have yet to read what this replaces
-        active = point.active & point.team.leads
-        for atom in sizes.atoms(*store.element.at):  # a check may not have failed yet on an index into an empty axis
-            if isinstance(atom, Loaded) and not (atom.trusted or sizes.nonnegative(atom.extent - 1)):
-                active &= self.size(atom.extent) > 0
-        with self.b.when(active):
+        with self.b.when(self._may_store(store, point)):
             cell = self._cell(store.element, point)
             if store.combiner == "assign":
                 cell[0] = value
@@ -155,10 +198,58 @@ class LoopEmitter:
             else:
                 atomics.combine(cell, store.combiner, value)
 
+    def _may_store(self, store: Store, point: Point) -> Value:
+        active = point.active & point.team.leads & self.has_effects
+        for atom in sizes.atoms(*store.element.at):  # a check may not have failed yet on an index into an empty axis
+            if isinstance(atom, Loaded) and not (atom.trusted or sizes.nonnegative(atom.extent - 1)):
+                active &= self.size(atom.extent) > 0
+        return active
+
+    # Packs
+
+    def _can_move_whole(self, elements: list[Element], packs: list[list[Point]], packing: Packing) -> Value:
+        """A view may begin anywhere, so addresses are tested where they are used."""
+        conditions = []
+        for first, *_ in packs:
+            assert first.intact is not None
+            conditions += [first.intact, *(self.size(x, first) & (packing.width - 1) == 0 for x in packing.multiples)]
+            for element in elements:
+                size = element.node.dtype.itemsize
+                address = self.thread.word(element.node) + self.size(self.plan.offset(element), first) * size
+                conditions.append(address & (packing.width * size - 1) == 0)
+        return functools.reduce(operator.and_, conditions)
+
+    def _load_packs(self, elements: list[Element], packs: list[list[Point]], packing: Packing) -> None:
+        """One branch for all, so that they are in flight together."""
+        b, wanted = self.b, list(itertools.product(elements, packs))
+        slots = [[b.variable(0, element.node.dtype) for _ in pack] for element, pack in wanted]
+
+        def fill(load: Callable[[Element, list[Point]], list[Value]]) -> None:
+            for variables, (element, pack) in zip(slots, wanted, strict=True):
+                for variable, value in zip(variables, load(element, pack), strict=True):
+                    variable.value = value
+
+        with b.when(~self._can_move_whole(elements, packs, packing), rare=True):
+            fill(lambda element, pack: [self._cell(element, point)[0] for point in pack])
+        with b.otherwise():
+            fill(lambda element, pack: load_pack(self._cell(element, pack[0]), packing.width))
+        for variables, (element, pack) in zip(slots, wanted, strict=True):
+            for variable, point in zip(variables, pack, strict=True):
+                point.values[element] = variable.value
+
+    def _store_packs(self, store: Store, packs: list[list[Point]], packing: Packing) -> None:
+        for pack in () if self.muted else packs:
+            is_whole = self._may_store(store, pack[0]) & self._can_move_whole([store.element], [pack], packing)
+            with self.b.when(~is_whole, rare=True):
+                for point in pack:
+                    self._store(store, point)
+            with self.b.otherwise():
+                store_pack(self._cell(store.element, pack[0]), [point.values[store.value] for point in pack])
+
     # Loops
 
     def is_shared(self, loop: Loop) -> bool:
-        return not isinstance(loop.variable, Index) or not isinstance(loop.extent, int) or loop.extent >= SHORT_AXIS
+        return not (isinstance(loop.variable, Run) or is_short(loop))
 
     def bounds(self, loop: Loop, point: Point) -> tuple[Value, Value]:
         """Bounds from the data are clamped, since the check of that data may not have run yet."""
@@ -178,38 +269,42 @@ class LoopEmitter:
             else:
                 steps = self.size(_terms_of(fold.node)) if fold.node.op == "reduce" else stop - start
                 self.accumulators[fold] = finished[fold] = RowAccumulator(self.b, fold.node, steps)
-        for points in self._steps(loop, start, stop, point, sharing):
-            self.emit(loop.body, points)
+        self.take_steps(loop, start, stop, point)
         point.values.update({fold: accumulator.finish(point.team) for fold, accumulator in finished.items()})
 
-    def _steps(self, loop: Loop, start: Value, stop: Value, point: Point, sharing: Team) -> Iterator[list[Point]]:
-        variable, team = loop.variable, point.team if sharing is self.alone else self.alone
+    def take_steps(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
+        variable, packing = loop.variable, self.packings.get(loop, UNPACKED)
+        sharing, team = (point.team, self.alone) if self.is_shared(loop) else (self.alone, point.team)
+        body, width = loads_first(loop.body) if packing.streams else loop.body, packing.width
 
-        def step(at: Value, active: Value | None) -> Point:
-            """`active` is None for a step that is sure to be in range."""
+        def enter(at: Value, unclamped: Value, active: Value) -> Point:
             if isinstance(variable, Run):
-                order = order_in_run(point.order, at - start)
+                order = order_in_run(point.order, unclamped - start)
             else:
-                order = point.order * self.size(variable.extent) + at
-            if active is None:
-                return point.enter(variable, at, order, point.active, team)
-            return point.enter(variable, smaller(at, stop - 1), order, active & (at < stop), team)
+                order = point.order * self.size(variable.extent) + unclamped
+            return point.enter(variable, at, order, active, team)
 
-        if (count := unrolled_steps(loop, sharing.fixed)) is not None:
+        if (count := unrolled_steps(loop, sharing.fixed, width)) is not None:
             assert sharing.fixed and isinstance(loop.extent, int)
-            whole = loop.extent // sharing.fixed
-            points = [
-                step(sharing.member + k * sharing.fixed, None if k < whole else point.active) for k in range(count)
-            ]
-            yield [
-                replace(each, kept=point.steps.setdefault((variable, sharing, k), {})) for k, each in enumerate(points)
-            ]
+            points = []
+            for turn in range(count // width):
+                first = (sharing.member + turn * sharing.fixed) * width
+                if (turn + 1) * sharing.fixed * width > loop.extent:
+                    points += pack_at(enter, first, width, start, stop, point.active)
+                else:
+                    points += [enter(first + k, first + k, point.active) for k in range(width)]
+                    points[-width].intact = self.b.constant(True, BOOL)
+            for k, each in enumerate(points):
+                each.kept = point.steps.setdefault((variable, sharing, k), {})
+            self.emit(body, points, packing)
             return
-        width, count = sharing.size, steps_at_once(loop)
+        threads, count = sharing.size, steps_at_once(loop)
         if _sums_floats(loop):
-            width = where(stop - start < SHORT_AXIS, 1, width)  # the leader adds them in NumPy's order
-        with self.b.loop(start, where(point.active, stop, start), width * count) as first:
-            yield [step(first + width * k + sharing.member, sharing.member < width) for k in range(count)]
+            threads = where(stop - start < SHORT_AXIS, 1, threads)  # the leader adds them in NumPy's order
+        with self.b.loop(start, where(point.active, stop, start), threads * count) as first:
+            firsts = [first + (threads * turn + sharing.member) * width for turn in range(count // width)]
+            packs = [pack_at(enter, each, width, start, stop, sharing.member < threads) for each in firsts]
+            self.emit(body, list(itertools.chain(*packs)), packing)
 
     def repeats(self, run: Run, point: Point) -> Value:
         count = point.values[run.repeats]
@@ -226,8 +321,21 @@ class LoopEmitter:
                 active = self.b.constant(True, BOOL)
                 self.emit(loop.body, [point.enter(loop.variable, start, point.order, active, point.team)])
         else:
-            for points in self._steps(loop, start, stop, point, self.alone):
-                self.emit(loop.body, points)
+            self.take_steps(loop, start, stop, point)
+
+
+def is_by_value(node: Node) -> bool:
+    """A Python number is a parameter of the kernel, so that no copy to the GPU need come before the launch."""
+    return node.op == "parameter" and node["layout"] == "python"
+
+
+def pack_at(enter: Enter, first: Value, width: int, start: Value, stop: Value, active: Value) -> list[Point]:
+    """The points of `width` steps from `first` on. A pack that is wholly past the end repeats the one at `start`."""
+    base = first if width == 1 else where(first < stop, first, start)
+    pack = [enter(smaller(base + k, stop - 1), first + k, active & (first + k < stop)) for k in range(width)]
+    if width > 1:
+        pack[0].intact = (base + width <= stop) & (base & (width - 1) == 0)
+    return pack
 
 
 def order_in_run(source: Value, rank: Value) -> Value:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from plait.codegen.cuda.packing import UNPACKED, WIDEST_ACCESS, Packing, packing_of
 from plait.codegen.cuda.threads import BLOCK, WARP
 from plait.codegen.statements import op_cost
 from plait.ir import sizes
@@ -31,12 +32,14 @@ from plait.ir.kernel import (
 from plait.ir.plan import Plan
 from plait.ir.sizes import Atom, Index, Size, Varying
 
+TEAM = "team"  # a parameter
 STEPS_AT_ONCE = 4  # in one thread, so that its loads wait together
 _LONGEST_WARP_ROW = 1024
 _LONGEST_THREAD_ROW = 256  # of those that are known when compiling
 _CHEAP_TO_REPEAT = 24  # instructions
 _LONGEST_INTERLEAVED, _LONGEST_UNROLLED = 400, 1600  # instructions
 _MOST_UNROLLED_STEPS = 32
+_MOST_SCANNED = 16  # rows that a thread holds while it waits for the earlier tiles
 
 Carry = Run | Element  # a position or a scan, which goes on from row to row
 
@@ -53,6 +56,10 @@ def is_predicate(statement: Statement) -> bool:
     return isinstance(statement, Loop) and isinstance(statement.variable, Run) and statement.variable.is_mask
 
 
+def is_short(loop: Loop) -> bool:
+    return isinstance(loop.variable, Index) and isinstance(loop.extent, int) and loop.extent < SHORT_AXIS
+
+
 def _is_innermost(loop: Loop) -> bool:
     return all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
 
@@ -61,36 +68,40 @@ def _cost(body: list[Statement]) -> float:
     return sum(op_cost(each.element.node) if isinstance(each, Compute) else 2 for each in walk(body))
 
 
-def steps_at_once(loop: Loop) -> int:
+def steps_at_once(loop: Loop, most: int = STEPS_AT_ONCE) -> int:
+    """A power of two."""
     fitting = _LONGEST_INTERLEAVED // max(_cost(loop.body), 1) if _is_innermost(loop) else 1
-    return max(count for count in (1, 2, STEPS_AT_ONCE) if count == 1 or count <= fitting)
+    return 1 << int(max(min(fitting, most), 1)).bit_length() - 1
 
 
-def unrolled_steps(loop: Loop, threads: int | None) -> int | None:
+def unrolled_steps(loop: Loop, threads: int | None, width: int) -> int | None:
     """How many steps each of `threads` takes, if they are few enough to write out. Values then stay in registers."""
     if not (threads and isinstance(loop.variable, Index) and isinstance(loop.extent, int) and _is_innermost(loop)):
         return None
-    steps = -(-loop.extent // threads)
+    steps = -(-loop.extent // (threads * width)) * width
     return steps if steps <= _MOST_UNROLLED_STEPS and steps * _cost(loop.body) <= _LONGEST_UNROLLED else None
 
 
 class Mapping:
-    """If `in_order`, each warp takes one stretch of the rows, the same in all kernels over that many rows."""
+    """If `in_order`, each warp takes one stretch of the rows, the same in all kernels over that many rows. But if the
+    kernel `looks_back`, it needs no earlier one, and a stretch is just the rows that a warp takes `at_once`.
+    """
 
     def __init__(self, kernel: Kernel, outer: Loop, plan: Plan, carried: set[Node]) -> None:
         scans = [fold for fold in outer.folds if fold.node.op == "scan"]
-        self.carries: list[Carry] = sorted([*kernel.counted_runs, *scans], key=lambda carry: total_of(carry).number)
-        self.in_order = bool(self.carries) or not carried.isdisjoint(kernel.totals)
+        self.carries: list[Carry] = sorted([*kernel.counted_runs, *scans], key=_number_of)
+        self.looks_back, self.leaves_starts = bool(scans), not carried.isdisjoint(kernel.totals)
+        self.in_order = bool(self.carries) or self.leaves_starts
 
         nest, body = [outer.variable], outer.body
         while not self.in_order and (inner := _only_loop(body)):
             nest, body = [*nest, inner.variable], [*body[:-1], *inner.body]
         extents = tuple(variable.extent for variable in nest)
         flat = Flat(0, sizes.product(extents))
-        self.rows = Loop(flat, sorted(body, key=lambda each: not _is_plain_load(each)), outer.folds)
+        self.rows = Loop(flat, loads_first(body), outer.folds)
         self.indices: dict[Atom, Size] = dict(zip(nest, sizes.unravel(flat.size, extents), strict=True))
 
-        shared = list(self._shared_loops(body))
+        self.shared = shared = list(self._shared_loops(body))
         self.lengths = [_typical_length(loop.variable) for loop in shared]
         self.streams = any(_streams(loop, nest, plan) for loop in shared)
         self.largest_team = WARP if self.in_order else BLOCK
@@ -98,6 +109,29 @@ class Mapping:
         known = [length for length in self.lengths if isinstance(length, int)]
         if known == self.lengths and (self.streams or max(known, default=0) <= _LONGEST_THREAD_ROW):
             self.team = self.team_for(max(known, default=0), threads_for_each_row=1)
+
+        self.packings = self._inner_packings(plan)
+        if self.team == 1 and not kernel.counted_runs:  # neighboring threads should write neighboring outputs
+            packing = packing_of(self.rows, plan, self.flattened, steps_at_once(self.rows, WIDEST_ACCESS))
+            self.packings[self.rows] = packing if packing.streams else UNPACKED
+        width = self.packings.get(self.rows, UNPACKED).width
+        most = min(STEPS_AT_ONCE * width, _MOST_SCANNED) if self.looks_back else STEPS_AT_ONCE
+        self.at_once = steps_at_once(self.rows, max(most, width))
+
+    def flattened(self, size: Size) -> Size:
+        return sizes.substitute(size, self.indices)
+
+    def _inner_packings(self, plan: Plan) -> dict[Loop, Packing]:
+        """Loops over one variable get one width, so that a later one finds what an earlier one kept."""
+        packings: dict[Loop, Packing] = {}
+        for variable in dict.fromkeys(loop.variable for loop in self.shared if isinstance(loop.variable, Index)):
+            loops = [loop for loop in self.shared if loop.variable == variable]
+            alone = [packing_of(loop, plan, self.flattened, steps_at_once(loop)) for loop in loops]
+            scans = any(fold.node.op == "scan" for loop in loops for fold in loop.folds)
+            if any(packing.streams for packing in alone) and not scans:
+                width = min(packing.width for packing in alone)
+                packings |= {loop: packing_of(loop, plan, self.flattened, width) for loop in loops}
+        return packings
 
     def carries_in(self, statement: Statement) -> list[Carry]:
         """Those that `statement` advances. None needs one that comes later in the list."""
@@ -110,8 +144,7 @@ class Mapping:
 
     def is_shared(self, loop: Loop) -> bool:
         """Whether a team that reaches `loop` shares its steps out. Otherwise every member takes them all."""
-        short = isinstance(loop.variable, Index) and isinstance(loop.extent, int) and loop.extent < SHORT_AXIS
-        return not (short or isinstance(loop.variable, Run) or self.carries_in(loop))
+        return not (is_short(loop) or isinstance(loop.variable, Run) or self.carries_in(loop))
 
     def _shared_loops(self, body: list[Statement]) -> Iterator[Loop]:
         for statement in body:
@@ -127,12 +160,16 @@ class Mapping:
         return min(1 << max(wanted - 1, 0).bit_length(), WARP)
 
 
-def total_of(carry: Carry) -> Node:
-    return carry.total if isinstance(carry, Run) else carry.node.inputs[1]
+def _number_of(carry: Carry) -> int:
+    return (carry.total if isinstance(carry, Run) else carry.node).number
+
+
+def loads_first(body: list[Statement]) -> list[Statement]:
+    """So that a thread waits for memory once."""
+    return sorted(body, key=lambda statement: not _is_plain_load(statement))
 
 
 def _is_plain_load(statement: Statement) -> bool:
-    """These come first, so that a thread waits for memory once."""
     at = statement.element.at if isinstance(statement, Load) else None
     return at is not None and not any(isinstance(atom, Loaded) for atom in sizes.atoms(*at))
 

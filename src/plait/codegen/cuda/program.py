@@ -2,12 +2,17 @@
 
 The host only queues work, until it needs a size or must know that the checks held. All scalars of a run lie side by
 side on the device, so one copy then brings back every size and every error flag.
+
+The GPU is idle until the first launch, so whatever can be worked out beforehand, or after that launch, is.
 """
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
+import operator
+import struct
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,21 +21,22 @@ import numpy as np
 from plait.codegen.cuda import algorithms
 from plait.codegen.cuda.arguments import Signature
 from plait.codegen.cuda.folds import PARTIAL_WORDS, Counter, Partials
-from plait.codegen.cuda.formulas import Known, formula
-from plait.codegen.cuda.kernels import KernelCode
+from plait.codegen.cuda.formulas import Formula, Known, formula
+from plait.codegen.cuda.kernels import Grid, KernelCode
+from plait.codegen.cuda.loops import is_by_value
 from plait.codegen.cuda.threads import BLOCK
 from plait.codegen.cuda.waits import with_late_measures
-from plait.ir import sizes
+from plait.ir import pairs, sizes
 from plait.ir.graph import Node
-from plait.ir.kernel import Kernel
 from plait.ir.plan import Allocate, Buffer, Call, Launch, Limit, Measure, Plan, Release, Require, Reuse, Step, Stride
 from plait.ir.primitives import INT64, LONGEST_ARRAY
-from plait.ir.sizes import Symbol
 from plait.runtime.devices import warn_of_fallback
 from plait.runtime.gpu import DeviceArray, current_gpu, gpu_at
 from plait.runtime.mirrors import Array, Visit, current_visit
 
 _WORD = INT64.itemsize
+
+type _Action = tuple[Callable[..., bool], tuple[Any, ...]]  # a method of `_Run`, and its arguments
 
 
 class Program:
@@ -40,10 +46,10 @@ class Program:
         self.plan, self.signature = plan, Signature(plan)
         carried = {total for kernel in plan.kernels for total in kernel.carries}
         self.kernels = {kernel: KernelCode(kernel, plan, carried) for kernel in plan.kernels}
-        keys = list(dict.fromkeys(key for code in self.kernels.values() for key in code.keys))
+        keys = list(dict.fromkeys(key for code in self.kernels.values() for key in code.main.keys))
 
         # One block of device memory holds the scalars, which start as `initial`, and then all partial results.
-        scalars = [buffer for buffer in dict.fromkeys(plan.buffers.values()) if not buffer.is_array]
+        scalars = dict.fromkeys(x for node, x in plan.buffers.items() if not (x.is_array or is_by_value(node)))
         counters, partials = ([key for key in keys if isinstance(key, kind)] for kind in (Counter, Partials))
         self.words: dict[Hashable, int] = {key: word for word, key in enumerate([*scalars, *counters])}
         self.initial = np.zeros(len(self.words), INT64)
@@ -52,138 +58,204 @@ class Program:
         self.checks = [self.words[buffer] for node, buffer in plan.buffers.items() if node.op == "check"]
         self.initial[self.checks] = True
 
-        self.checking = {kernel for kernel in plan.kernels if any(node.op == "check" for node in kernel.totals)}
-        self.committing = {kernel for kernel in plan.kernels if plan.writes_argument(Launch(kernel))}
-        self.steps = list(with_late_measures(plan, self.kernels, self.committing))
-        leading = itertools.takewhile(lambda step: isinstance(step, Require | Limit), plan.steps)
-        self._must_fit = formula(*(step.size for step in leading if isinstance(step, Require)))
+        self.takes = list(map(self._take, plan.graph.parameters))
+        self._committing = {kernel for kernel in plan.kernels if plan.writes_argument(Launch(kernel))}
+        steps = with_late_measures(plan, self.kernels, self._committing)
+        self.actions = [action for step in steps if (action := self._action(step))]
+        self.outputs = [(buffer := plan.buffers[node], formula(*buffer.strides)) for node, _ in plan.graph.outputs]
+
+    def _take(self, parameter: Node) -> _Action:
+        buffer = self.plan.buffers[parameter]
+        if is_by_value(parameter):
+            return _Run.take_number, (parameter,)
+        strides = [(axis, sizes.as_atom(stride)) for axis, stride in enumerate(buffer.strides)]
+        unknown = [(axis, stride.name) for axis, stride in strides if isinstance(stride, Stride)]
+        return _Run.take_array, (parameter, buffer, unknown)
+
+    def _action(self, step: Step) -> _Action | None:
+        match step:
+            case Launch(kernel):
+                checks = any(node.op == "check" for node in kernel.totals)
+                return _Run.launch, (self.kernels[kernel], checks, kernel in self._committing)
+            case Allocate(buffer) if buffer.is_array:
+                return _Run.allocate, (buffer, formula(*buffer.shape))
+            case Reuse(buffer, donor):
+                return _Run.reuse, (buffer, formula(*buffer.shape), donor)
+            case Release(buffer) if buffer.is_array:
+                return _Run.release, (buffer,)
+            case Require(size) if step not in self.signature.conditions:
+                return _Run.require, (formula(size),)
+            case Limit(shape):
+                return _Run.limit, (formula(*shape),)
+            case Measure(node) if node.defines:
+                return _Run.measure, (node.inputs[0], node.defines.name)
+            case Call():
+                return _Run.call, (step,)
+        return None
 
     def kernel_code(self, number: int) -> str:
         """The PTX of one kernel."""
-        return self.kernels[self.plan.kernels[number]].function.ptx
+        return self.kernels[self.plan.kernels[number]].main.function.ptx
 
     def launch(self, *arguments: Any) -> tuple[Array, ...] | bool | None:
-        if (accepted := self.signature.accept(arguments)) is None:
-            return None
-        values, known = accepted
-        if min(self._must_fit(known), default=0) < 0:
+        if (known := self.signature.accept(arguments)) is None:
             return None
         visit = current_visit() or Visit(gpu_at(current_gpu()), stay=False)
-        return _Run(self, visit, known).run(values)
+        return _Run(self, visit, known).run(arguments)
 
 
 class _Run:
+    """Each step says whether the run may go on."""
+
     def __init__(self, program: Program, visit: Visit, known: Known) -> None:
         self.program, self.plan, self.visit, self.gpu, self.known = program, program.plan, visit, visit.gpu, known
         self.arrays: dict[Buffer, DeviceArray] = {}
-        self.words = self.gpu.empty((program.all_words,), INT64)
-        self.scalars = program.initial.copy()
-        self.scalars_are_current, self.all_checked = True, True
+        self.numbers: dict[Node, Any] = {}
+        self.uploaded: dict[Node, Array] = {}
+        self.scalars_are_current = self.all_checked = True
+        # From the first write to an argument on, launches are held back, and with them the memory that they use.
+        self.held_back: list[tuple[Any, ...]] = []
+        self.in_use: list[DeviceArray] = []
+        if program.words:
+            self.words, self.scalars = self.gpu.empty((program.all_words,), INT64), program.initial.copy()
+            for key, word in program.words.items():
+                known[key] = self.words.address + word * _WORD
+            self.gpu.write_words(self.words.address, self.scalars)
 
-    def run(self, values: list[Any]) -> tuple[Array, ...] | bool:
-        graph = self.plan.graph
-        uploaded = {p: value for p, value in zip(graph.parameters, values, strict=True) if self._take(p, value)}
-        self.gpu.write(self.words.address, self.scalars)
-        if not (all(map(self._step, self.program.steps)) and self._checks_hold()):
+    def run(self, arguments: tuple[Any, ...]) -> tuple[Array, ...] | bool:
+        for (take, details), argument in zip(self.program.takes, arguments, strict=True):
+            take(self, argument, *details)
+        for step, details in self.program.actions:
+            if not step(self, *details):
+                return False
+        self._catch_up()
+        # The GPU is still at work, so the results are wrapped before it is asked about the checks.
+        outputs = tuple(itertools.starmap(self._output, self.program.outputs))
+        if not self._checks_hold():
             return False
-        outputs = tuple(self._output(self.plan.buffers[node]) for node, _ in graph.outputs)
-        for parameter in graph.writes.keys() & uploaded.keys():
-            uploaded[parameter][...] = self.gpu.download(self.arrays[self.plan.buffers[parameter]])
+        for parameter, host in self.uploaded.items():
+            if parameter in self.plan.graph.writes:
+                host[...] = self.gpu.download(self.arrays[self.plan.buffers[parameter]])
         return outputs
 
-    def _take(self, parameter: Node, value: Any) -> bool:
-        """Finds an argument on the device, or else puts a copy there and says so."""
-        buffer = self.plan.buffers[parameter]
-        if not buffer.is_array:
-            self.scalars[self.program.words[buffer] :].view(buffer.dtype)[0] = value
-            return False
-        array = found = self.visit.on_gpu(value)
-        if array is None:  # its gaps are left out, unless the kernels count on them
+    def _catch_up(self) -> None:
+        """No Python runs between these launches, so neither Ctrl-C nor a lack of memory leaves a write half done."""
+        if launches := self.held_back:
+            self.held_back = []
+            collections.deque(itertools.starmap(operator.call, launches), maxlen=0)
+
+    # Arguments and results
+
+    def take_number(self, value: Any, parameter: Node) -> bool:
+        self.numbers[parameter] = value
+        self.known[parameter] = struct.unpack("q", struct.pack("d", value))[0] if type(value) is float else int(value)
+        return True
+
+    def take_array(self, value: Array, parameter: Node, buffer: Buffer, strides: list[tuple[int, str]]) -> bool:
+        """Finds it on the device, or else puts a copy there."""
+        value = pairs.as_pairs(value) if buffer.paired else value
+        if (array := self.visit.on_gpu(value)) is None:  # its gaps are left out, unless the kernels count on them
             may_be_dense = parameter["layout"] in ("contiguous", "strided", 1)
             array = self.gpu.upload(value) if may_be_dense else self.visit.copy_in([value])[0]
-        self.arrays[buffer] = array
-        if parameter["layout"] != "contiguous":
-            for axis, stride in enumerate(buffer.strides):
-                if isinstance(symbol := sizes.as_atom(stride), Stride):
-                    dense = math.prod(array.shape[axis + 1 :])
-                    self.known[symbol.name] = array.strides[axis] // value.itemsize if array.strides else dense
-        return found is None
+            self.uploaded[parameter] = value
+        for axis, name in strides:
+            dense = math.prod(array.shape[axis + 1 :])
+            self.known[name] = array.strides[axis] // value.itemsize if array.strides else dense
+        return self._hold(buffer, array)
+
+    def _hold(self, buffer: Buffer, array: DeviceArray) -> bool:
+        self.arrays[buffer], self.known[buffer] = array, array.address
+        return True
 
     def _array(self, node: Node) -> DeviceArray:
-        buffer = self.plan.buffers[node]
-        if buffer.is_array:
+        if (buffer := self.plan.buffers[node]).is_array:
             return self.arrays[buffer]
-        return DeviceArray(self.words.address + self.program.words[buffer] * _WORD, (), buffer.dtype, self.words.owner)
+        if node in self.numbers:
+            return self.gpu.upload(np.array(self.numbers[node], buffer.dtype))
+        return DeviceArray(self.known[buffer], (), buffer.dtype, self.words.owner)
 
-    def _output(self, buffer: Buffer) -> Array:
+    def _output(self, buffer: Buffer, steps: Formula) -> Array:
         array = self.arrays[buffer]
         rank, dtype = buffer.shown
         shape, strides = array.shape[:rank], None
         if axes := buffer.axes[:rank]:
-            steps = formula(*buffer.strides)(self.known)
-            shape, strides = tuple(shape[a] for a in axes), tuple(steps[a] * buffer.dtype.itemsize for a in axes)
+            in_bytes = [step * buffer.dtype.itemsize for step in steps(self.known)]
+            shape, strides = tuple(shape[a] for a in axes), tuple(in_bytes[a] for a in axes)
         return self.visit.result(DeviceArray(array.address, shape, dtype, array.owner, strides))
 
-    # Steps
+    # Memory and sizes
 
-    def _step(self, step: Step) -> bool:
-        match step:
-            case Launch(kernel):
-                return self._launch(kernel)
-            case Allocate(buffer) if buffer.is_array:
-                self.arrays[buffer] = self.gpu.empty(formula(*buffer.shape)(self.known), buffer.dtype)
-            case Reuse(buffer, donor):
-                address, _, _, owner, _ = self.arrays.pop(donor)
-                self.arrays[buffer] = DeviceArray(address, formula(*buffer.shape)(self.known), buffer.dtype, owner)
-            case Release(buffer) if buffer.is_array:
-                del self.arrays[buffer]
-            case Require(size):
-                return formula(size)(self.known)[0] >= 0
-            case Limit(shape):
-                return math.prod(formula(*shape)(self.known)) < LONGEST_ARRAY
-            case Measure(node) if node.defines:
-                self.known[node.defines.name] = length = self._number(node.inputs[0])
-                return self._checks_hold() and 0 <= length < LONGEST_ARRAY
-            case Call():
-                return self._call(step)
+    def allocate(self, buffer: Buffer, shape: Formula) -> bool:
+        return self._hold(buffer, self.gpu.empty(shape(self.known), buffer.dtype))
+
+    def reuse(self, buffer: Buffer, shape: Formula, donor: Buffer) -> bool:
+        address, _, _, owner, _ = self.arrays.pop(donor)
+        return self._hold(buffer, DeviceArray(address, shape(self.known), buffer.dtype, owner))
+
+    def release(self, buffer: Buffer) -> bool:
+        array = self.arrays.pop(buffer)
+        if self.held_back:
+            self.in_use.append(array)
         return True
 
-    def _read_scalars(self) -> None:
+    def require(self, size: Formula) -> bool:
+        return size(self.known)[0] >= 0
+
+    def limit(self, shape: Formula) -> bool:
+        return math.prod(shape(self.known)) < LONGEST_ARRAY
+
+    def measure(self, node: Node, name: str) -> bool:
+        self._catch_up()
+        if node in self.numbers:
+            length = int(self.numbers[node])
+        elif (buffer := self.plan.buffers[node]).is_array:
+            length = int(self.gpu.download(self.arrays[buffer]))
+        else:
+            length = int(self._read_scalars()[self.program.words[buffer]])
+        self.known[name] = length
+        return self._checks_hold() and 0 <= length < LONGEST_ARRAY
+
+    def _read_scalars(self) -> Array:
         if not self.scalars_are_current:
+            self._catch_up()
             self.gpu.read(self.words.address, self.scalars)
             self.scalars_are_current = True
-
-    def _number(self, node: Node) -> int:
-        if (buffer := self.plan.buffers[node]).is_array:
-            return int(self.gpu.download(self.arrays[buffer]))
-        self._read_scalars()
-        return int(self.scalars[self.program.words[buffer]])
+        return self.scalars
 
     def _checks_hold(self) -> bool:
         if not self.all_checked:
-            self._read_scalars()
-            self.all_checked = bool(self.scalars[self.program.checks].all())
+            self.all_checked = all(map(self._read_scalars().item, self.program.checks))
         return self.all_checked
 
-    def _launch(self, kernel: Kernel) -> bool:
-        program, code = self.program, self.program.kernels[kernel]
-        if kernel in program.committing and not self._checks_hold():
+    # Work
+
+    def launch(self, code: KernelCode, checks: bool, commits: bool) -> bool:
+        if commits and not self._checks_hold():
             return False
-        blocks, geometry = code.grid(self.known, self.gpu.multiprocessors)
-        words = []
-        for key in code.keys:
-            if isinstance(key, Node):
-                words.append(self._array(key).address)
-            elif isinstance(key, Symbol):
-                words.append(self.known[key.name])
-            else:
-                words.append(geometry[key] if key in geometry else self.words.address + program.words[key] * _WORD)
-        code.function.launch(self.gpu, blocks, BLOCK, words)
+        gpu, known = self.gpu, self.known
+        grid = code.grid(known, gpu.multiprocessors)
+        known.update(grid.numbers)
+        scratch = self._scratch(grid) if grid.cleared or grid.scratch else None
+        for entry, blocks in grid.launches:
+            self.held_back.append(entry.function.bind(gpu, blocks, BLOCK, map(known.__getitem__, entry.keys)))
+        if not (commits or len(self.held_back) > len(grid.launches)):
+            self._catch_up()
+        elif scratch:
+            self.in_use.append(scratch)
         self.scalars_are_current = False
-        self.all_checked &= kernel not in program.checking
+        self.all_checked &= not checks
         return True
 
-    def _call(self, call: Call) -> bool:
+    def _scratch(self, grid: Grid) -> DeviceArray:
+        lengths = grid.cleared | grid.scratch
+        *starts, words = itertools.accumulate(lengths.values(), initial=0)
+        memory = self.gpu.empty((words,), INT64)
+        self.gpu.fill(memory.address, sum(grid.cleared.values()) * _WORD, 0)
+        self.known.update(zip(lengths, (memory.address + start * _WORD for start in starts), strict=True))
+        return memory
+
+    def call(self, call: Call) -> bool:
+        self._catch_up()
         node, inputs = call.node, [self._array(given) for given in call.node.inputs]
         if node.op == "call":
             with np.errstate(all="ignore"):
@@ -194,9 +266,11 @@ class _Run:
             results = getattr(algorithms, node.op)(self.gpu, *dense, **node.attributes, wanted=wanted)
         if results is None:
             return False
-        self.arrays.update({self.plan.buffers[x]: array for x, array in zip(call.results, results, strict=True) if x})
-        if node.defines:
-            self.known[node.defines.name] = results[0].shape[0]
+        for result, array in zip(call.results, results, strict=True):
+            if result:
+                self._hold(self.plan.buffers[result], array)
+        if length := node.defines:
+            self.known[length.name] = results[0].shape[0]
         return True
 
     def _library_call(self, node: Node, inputs: list[DeviceArray]) -> Any:
