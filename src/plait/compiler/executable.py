@@ -50,7 +50,7 @@ class Target(NamedTuple):
     def graph_passes(self) -> list[Callable[[Graph], Graph]]:
         if not self.cuda:
             return list(GRAPH_PASSES)
-        return [*_FOR_ANY_TARGET, functools.partial(spread, deterministic=self.deterministic), isolate]
+        return [*_FOR_ANY_TARGET, lighten_indices, functools.partial(spread, deterministic=self.deterministic), isolate]
 
 
 CPU = Target()

@@ -182,6 +182,12 @@ class Jitted[**P, R]:
             self._install(kinds, tensors.shortcut(twin))
         return tensors.call(twin, args, kwargs)
 
+    def _call_on_gpu(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kinds, library = _kinds(args, kwargs), "torch" if self._for_tensors else "cupy"
+        if self.device in (None, "cuda") and kinds not in self._replays and len(self._replays) < MOST_KINDS:
+            self._install(kinds, functools.partial(transfers.call_if_plain, self._call_in, library))
+        return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
+
     def _call_in(self, visit: Visit, arguments: transfers.Arguments) -> Any:
         twin = self._twin((visit.gpu, visit.stay), self.__wrapped__)
         result = twin._replay(*arguments)
@@ -194,7 +200,7 @@ class Jitted[**P, R]:
         if not (on_gpu or self._for_tensors) and transfers.holds_tensors(args, kwargs):
             return self._call_with_tensors(args, kwargs)
         if not on_gpu and (self.device not in (None, "cpu") or transfers.holds_gpu_arrays(args, kwargs)):
-            return transfers.call_on_gpu(self._call_in, self.device, (args, kwargs))
+            return self._call_on_gpu(args, kwargs)
         if listener.on_miss:
             listener.on_miss()
         signature = _signature(args, kwargs)

@@ -71,8 +71,10 @@ def _viewer() -> Viewer:
 
 def _call_if_plain(twin: Jitted[..., Any], viewer: Viewer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = viewer(*args)
-    if given is None or forward_ad._current_level >= 0:
+    if forward_ad._current_level >= 0:
         return MISS
+    if given is None:  # the twin has a shortcut of its own for those on a GPU
+        return twin._replay(args, kwargs) if args and type(args[0]) is Tensor and args[0].is_cuda else MISS
     if kwargs and not all(type(x) in _PLAIN_VALUES or isinstance(x, Fixed) for x in kwargs.values()):
         return MISS
     try:

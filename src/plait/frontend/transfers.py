@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.frontend.replay import MISS
 from plait.runtime import gpu, trees
 from plait.runtime.devices import KeepOnHost, gpu_named
 from plait.runtime.mirrors import Visit
@@ -48,6 +49,30 @@ def call_on_gpu(call: Callable[[Visit, Arguments], Any], device: str | None, arg
             _go_back(visit, None, copies, tensors)
             raise
         return _go_back(visit, result, copies, tensors)
+
+
+def call_if_plain(
+    call: Callable[[Visit, Arguments], Any], library: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """`call_on_gpu` in a fraction of the time, for numbers and separate dense arrays of `library`. Else `MISS`."""
+    present = [value for value in args if type(value) not in trees.ATOMS]
+    if (index := gpu.common_gpu(present, library)) is None or not trees.ATOMS.issuperset(map(type, kwargs.values())):
+        return MISS
+    visit, tensors = Visit(gpu.gpu_at(index), stay=True), library == "torch"
+    with visit.gpu.selected(for_tensors=tensors), visit:
+        if not visit.admit_if_apart(present):
+            return MISS
+        try:
+            result = call(visit, (tuple([x if type(x) in trees.ATOMS else visit.stand_in(x) for x in args]), kwargs))
+        except BaseException:
+            _go_back(visit, None, {}, tensors)
+            raise
+        several = result if type(result) is tuple else (result,)
+        fresh = {id(x): visit.on_gpu(x) for x in several if type(x) is np.ndarray and id(x) not in visit.originals}
+        if not several or len(fresh) < len(several) or not all(fresh.values()):
+            return _go_back(visit, result, {}, tensors)
+        shown = tuple(map(visit.gpu.as_tensor if tensors else visit.gpu.as_cupy, filter(None, fresh.values())))
+        return shown if several is result else shown[0]
 
 
 def _common_gpu(device: str | None, leaves: list[Any], arguments: Arguments) -> gpu.Gpu:

@@ -87,6 +87,17 @@ def gpu_of(array: Any) -> int:
     return int(array.device.index if is_tensor(array) else array.data.device_id)
 
 
+def common_gpu(arrays: Sequence[Any], library: str) -> int | None:
+    """The one GPU that holds them all, if they are that library's arrays and none requires a gradient."""
+    if {*map(_library_of, map(type, arrays))} != {library}:
+        return None
+    if library == "cupy":
+        places = {array.data.device_id for array in arrays}
+    else:
+        places = {array.device.index if array.is_cuda and not array.requires_grad else None for array in arrays}
+    return places.pop() if len(places) == 1 else None
+
+
 def describe(array: Any) -> DeviceArray:
     """A CuPy array or a CUDA tensor, where it lies."""
     if not is_tensor(array):
@@ -236,9 +247,11 @@ class Gpu:
         return self._cupy.asarray(array)
 
     def as_cupy(self, array: DeviceArray) -> Any:
-        size = math.prod(array.shape) * array.dtype.itemsize
-        memory = self._cuda.UnownedMemory(array.address, size, array.owner, self.index)
-        return self._cupy.ndarray(array.shape, array.dtype, self._cuda.MemoryPointer(memory, 0), array.strides)
+        address, shape, dtype, memory, strides = array
+        if not (type(memory) is self._cuda.MemoryPointer and memory.ptr == address):
+            size = math.prod(shape) * dtype.itemsize
+            memory = self._cuda.MemoryPointer(self._cuda.UnownedMemory(address, size, memory, self.index), 0)
+        return self._cupy.ndarray(shape, dtype, memory, strides)
 
     def as_tensor(self, array: DeviceArray) -> Any:
         """PyTorch has no negative strides, so those take a copy."""

@@ -7,9 +7,10 @@ Only if the host must see data are mirrors filled. From then on they are ordinar
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,12 +59,17 @@ class Visit:
 
     def __exit__(self, *_: object) -> None:
         _active.visit = self._outer
-        self._mirrors.clear()
         # Mapping a large mirror takes longer than a launch, and the next call likely needs the same.
-        _active.spare = [] if self.has_left else [host for _, _, host in self._outside]
+        spare = _active.spare = {}
+        for reference, array in () if self.has_left else list(self._mirrors.values()):
+            if (host := reference()) is not None:
+                spare.setdefault((array.shape, array.dtype, array.strides), []).append(host)
+        self._mirrors.clear()
 
-    def _new_mirror(self, array: DeviceArray, host: Array | None = None) -> Array:
-        host = np.ndarray(array.shape, array.dtype, strides=array.strides) if host is None else host
+    def _new_mirror(self, array: DeviceArray) -> Array:
+        _, shape, dtype, _, strides = array
+        spare = _active.spare.get((shape, dtype, strides))
+        host = spare.pop() if spare else np.ndarray(shape, dtype, strides=strides)
         key, mirrors = id(host), self._mirrors
         mirrors[key] = _Mirror(weakref.ref(host, lambda _: mirrors.pop(key, None)), array)
         return host
@@ -79,6 +85,23 @@ class Visit:
                 self._stand_ins[id(array.owner)] = stand_in
                 self.originals[id(stand_in)] = stand_in, array.owner
 
+    def admit_if_apart(self, originals: Sequence[Any]) -> bool:
+        """A quicker first `admit`, unless one of them has gaps or overlaps another."""
+        arrays, spans, reached = list(map(describe, originals)), [], 0
+        for address, shape, dtype, _, strides in arrays:
+            if strides:
+                return False
+            spans.append((address, address + math.prod(shape) * dtype.itemsize))
+        for low, high in sorted(spans):
+            if low < reached:
+                return False
+            reached = high
+        for array, (low, high) in zip(arrays, spans, strict=True):
+            self._stand_ins[id(array.owner)] = host = self._new_mirror(array)
+            self.originals[id(host)] = host, array.owner
+            self._outside.append((low, high, host))
+        return True
+
     def _stand_ins_within(self, low: int, high: int, arrays: list[DeviceArray]) -> list[Array]:
         if met := next((each for each in self._outside if low < each[1] and each[0] < high), None):
             start, end, host = met
@@ -87,7 +110,7 @@ class Visit:
         else:
             alone = len(arrays) == 1 and arrays[0].strides is None
             whole = arrays[0] if alone else DeviceArray(low, (high - low,), _BYTE, arrays)
-            start, host = low, self._new_mirror(whole, _active.take_spare(whole))
+            start, host = low, self._new_mirror(whole)
             self._outside.append((low, high, host))
             if self.has_left:
                 self.gpu.read(low, host)
@@ -107,7 +130,9 @@ class Visit:
 
     def on_gpu(self, array: Array) -> DeviceArray | None:
         """The device memory that holds the contents of `array`, if any."""
-        return None if self.has_left else self._mirrored(array)
+        if self.has_left:
+            return None
+        return mirror.device if (mirror := self._mirrors.get(id(array))) else self._mirrored(array)
 
     def _mirrored(self, array: Array) -> DeviceArray | None:
         owner: Any = array
@@ -170,11 +195,7 @@ class Visit:
 class _Active(threading.local):
     def __init__(self) -> None:
         self.visit: Visit | None = None
-        self.spare: list[Array] = []  # untouched mirrors
-
-    def take_spare(self, like: DeviceArray) -> Array | None:
-        fitting = (at for at, host in enumerate(self.spare) if host.shape == like.shape and host.dtype == like.dtype)
-        return None if (at := next(fitting, None)) is None else self.spare.pop(at)
+        self.spare: dict[Hashable, list[Array]] = {}  # untouched mirrors, by their layout
 
 
 _active = _Active()

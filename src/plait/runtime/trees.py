@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
-_UNWANTED = _ATOMS | {np.ndarray}
+ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_UNWANTED = ATOMS | {np.ndarray}
 
 
 @functools.lru_cache(256)
@@ -29,7 +29,7 @@ def children(value: Any) -> dict[Any, Any] | None:
     if issubclass(kind, dict):
         return dict(dict.items(value))
     if issubclass(kind, list | tuple):
-        return {} if _ATOMS.issuperset(map(type, value)) else dict(enumerate(value))
+        return {} if ATOMS.issuperset(map(type, value)) else dict(enumerate(value))
     return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
 
 
@@ -67,7 +67,7 @@ def replaced(tree: Any, change: Callable[[Any], Any], made: dict[int, tuple[Any,
 
     `made` has the old and the new object by the identity of the old, so what was shared still is.
     """
-    if type(tree) in _ATOMS:
+    if type(tree) in ATOMS:
         return tree
     if id(tree) not in made:
         made[id(tree)] = tree, tree  # which ends a cycle

@@ -4,6 +4,8 @@ from differential import agrees_on
 from on_gpu import divert_calls
 
 from plait import ids
+from plait.codegen.cuda import hashing
+from plait.codegen.cuda.survey import Survey
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +39,20 @@ def test_many_keys_are_sorted_by_the_bytes_that_differ(dtype, low, span):
     x = np.random.default_rng(0).integers(low, low + span, 33_000, dtype)
     x[5:7] = low + span - 1, low
     agrees_on(lambda x: np.argsort(x, kind="stable"), [(x,)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "span"), [("i8", -9, 300_000), ("u8", 2**64 - 50, 50), ("i1", -128, 256), ("i8", -1, 2**40)]
+)
+def test_many_keys_are_numbered_by_a_bitmap_or_a_table_of_their_size(dtype, low, span):
+    x = np.random.default_rng(0).integers(low, low + span, 11_000, dtype).repeat(3)
+    x[5:7] = low + span - 1, low
+    agrees_on(lambda x: np.unique(x, return_index=True, return_inverse=True, return_counts=True), [(x,)])
+
+
+def test_a_table_that_overflows_is_made_anew(monkeypatch):
+    monkeypatch.setattr(hashing, "survey", lambda gpu, keys: Survey(0, 2**63, distinct=9))
+    agrees_on(lambda x: np.unique(x, return_inverse=True), [(np.arange(33_000) % 99 << 50,)])
 
 
 def test_no_keys():

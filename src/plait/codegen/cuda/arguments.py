@@ -50,7 +50,7 @@ class Signature:
 
     def accept(self, arguments: Sequence[Any]) -> Known | None:
         """The values of the arguments' symbols."""
-        layouts = [
+        layouts: list[Any] = [
             (x.shape, x.strides, x.dtype, (flags := x.flags).aligned, flags.writeable, flags.c_contiguous)
             if type(x) is np.ndarray
             else type(x)

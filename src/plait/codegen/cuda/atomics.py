@@ -6,10 +6,10 @@ import numpy as np
 
 from plait.codegen import elementwise
 from plait.codegen.cuda.teams import nothing
-from plait.codegen.cuda.threads import BLOCK, RELAXED, Thread
+from plait.codegen.cuda.threads import BLOCK, RELAXED, UINT32, Thread
 from plait.codegen.reductions import Reducer
-from plait.codegen.values import Pointer, Value
-from plait.ir.primitives import BOOL
+from plait.codegen.values import UINT64, Pointer, Value
+from plait.ir.primitives import BOOL, INT64
 
 _FOR_INTEGERS = {"add": "add", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
 _EXTREMES = {"maximum": "max", "fmax": "max", "minimum": "min", "fmin": "min"}
@@ -21,8 +21,13 @@ _SAFE_FROM_FLUSHING = 2.0**-100
 
 def combine(cell: Pointer, combiner: str, value: Value) -> None:
     b, dtype = value.builder, value.dtype
-    if dtype.kind in "iu" and dtype.itemsize >= 4 and combiner in _FOR_INTEGERS | _EXTREMES:
-        cell.atomic(_FOR_INTEGERS.get(combiner) or "u" * (dtype.kind == "u") + _EXTREMES[combiner], value, RELAXED)
+    is_wide_integer = dtype.kind in "iu" and dtype.itemsize >= 4
+    if is_wide_integer and combiner in _FOR_INTEGERS:
+        cell.atomic(_FOR_INTEGERS[combiner], value, RELAXED)
+    elif is_wide_integer and combiner in _EXTREMES:
+        seen = cell.atomic_load(RELAXED)
+        with b.when(elementwise.apply(combiner, seen, value) != seen):
+            cell.atomic("u" * (dtype.kind == "u") + _EXTREMES[combiner], value, RELAXED)
     elif dtype.kind != "f" or combiner != "add":
         _swap_in(cell, combiner, value)
     elif dtype.itemsize == 8:
@@ -32,6 +37,14 @@ def combine(cell: Pointer, combiner: str, value: Value) -> None:
             _swap_in(cell, combiner, value)
         with b.otherwise():
             cell.atomic("fadd", value, RELAXED)
+
+
+def _add_by_halves(cell: Pointer, value: Value) -> None:
+    """Shared memory adds only 32 bits at once; for more, threads would spin on a compare-and-swap."""
+    halves, low = cell.view(UINT32), value.to(UINT32)
+    carries = halves.atomic("add", low, RELAXED) + low < low
+    with value.builder.when((high := (value >> 32).to(UINT32) + carries.to(UINT32)) != 0):
+        (halves + 1).atomic("add", high, RELAXED)
 
 
 def _bits(value: Value) -> Value:
@@ -69,7 +82,10 @@ class Target:
 
     def combine(self, offset: Value, value: Value) -> None:
         with self._thread.b.when(self._fits):
-            combine(self._share + offset, self._combiner, value)
+            if self._combiner == "add" and value.dtype in (INT64, UINT64):
+                _add_by_halves(self._share + offset, value)
+            else:
+                combine(self._share + offset, self._combiner, value)
         with self._thread.b.otherwise():
             combine(self._memory + offset, self._combiner, value)
 

@@ -33,17 +33,17 @@ def tree_words(tiles: int) -> int:
     return 1 + 2 * tiles * _HALVES
 
 
-def take_ticket(thread: Thread, tree: Tree) -> Value:
+def take_ticket(thread: Thread, tree: Pointer) -> Value:
     """The block's tile. Blocks start in any order, but one that has a ticket waits only for blocks that are running."""
     ticket = thread.shared("ticket", INT64, 1)
     with thread.b.when(thread.number == 0):
-        ticket[0] = thread.memory(tree, INT64).atomic("add", 1, RELAXED)
+        ticket[0] = tree.atomic("add", 1, RELAXED)
     thread.wait_for_block()
     return ticket[0]
 
 
 class LookBack:
-    def __init__(self, thread: Thread, tree: Tree, reducer: Reducer, tile: Value) -> None:
+    def __init__(self, thread: Thread, tree: Pointer, reducer: Reducer, tile: Value) -> None:
         self._thread, self._tree, self._reducer, self._tile = thread, tree, reducer, tile
 
     def before_warp(self, of_warp: State) -> State:
@@ -60,7 +60,7 @@ class LookBack:
     def _words(self, level: Value, node: Value) -> list[Pointer]:
         """Each level gets half of the room that is left."""
         room = 2 * self._thread.blocks
-        first = self._thread.memory(self._tree, UINT64) + (1 + (room - (room >> level) + node) * _HALVES)
+        first = self._tree.view(UINT64) + (1 + (room - (room >> level) + node) * _HALVES)
         return [first + half for half in range(-(-self._reducer.dtype.itemsize // 4))]
 
     def _publish(self, total: State) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.codegen.cuda import algorithms
+from plait.codegen.cuda import hashing, sorting
 from plait.codegen.cuda.arguments import Signature
 from plait.codegen.cuda.folds import PARTIAL_WORDS, Counter, Partials
 from plait.codegen.cuda.formulas import Formula, Known, formula
@@ -35,6 +35,9 @@ from plait.runtime.gpu import DeviceArray, current_gpu, gpu_at
 from plait.runtime.mirrors import Array, Visit, current_visit
 
 _WORD = INT64.itemsize
+_ALGORITHMS: dict[str, Callable[..., Any]] = {
+    algorithm.__name__: algorithm for algorithm in (sorting.sort, sorting.search, hashing.member, hashing.relabel)
+}
 
 type _Action = tuple[Callable[..., bool], tuple[Any, ...]]  # a method of `_Run`, and its arguments
 
@@ -263,7 +266,7 @@ class _Run:
         else:
             dense = [self.gpu.dense(array) for array in inputs]
             wanted = tuple(result is not None for result in call.results)
-            results = getattr(algorithms, node.op)(self.gpu, *dense, **node.attributes, wanted=wanted)
+            results = _ALGORITHMS[node.op](self.gpu, *dense, **node.attributes, wanted=wanted)
         if results is None:
             return False
         for result, array in zip(call.results, results, strict=True):

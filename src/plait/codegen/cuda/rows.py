@@ -13,9 +13,9 @@ from plait.codegen.cuda.loops import Point, order_in_run, pack_at
 from plait.codegen.cuda.mapping import Carry, Mapping
 from plait.codegen.cuda.packing import UNPACKED
 from plait.codegen.cuda.pieces import PieceEmitter
-from plait.codegen.cuda.teams import Running, Team, choose, is_float_sum, nothing
+from plait.codegen.cuda.teams import COUNTING, Running, Team, choose, is_float_sum, nothing
 from plait.codegen.cuda.threads import BLOCK, UINT32, WARP, WARPS, Thread, count_bits
-from plait.codegen.reductions import Reducer, State
+from plait.codegen.reductions import State
 from plait.codegen.values import Value, intrinsic, larger, smaller, where
 from plait.ir.kernel import SHORT_AXIS, Element, Kernel, Loop, Run, Span, Statement, level_of
 from plait.ir.plan import Plan
@@ -23,7 +23,6 @@ from plait.ir.primitives import BOOL, INT64
 
 ROWS_FOR_EACH_WARP = "rows for each warp"  # a parameter
 _LONG_SEGMENT = 32  # steps for each member of a team
-_COUNTING = Reducer("add", INT64)
 
 
 class RowEmitter(PieceEmitter):
@@ -33,13 +32,13 @@ class RowEmitter(PieceEmitter):
         if cuts.split:
             self.take_a_part()
         elif mapping.looks_back:
-            self.block = take_ticket(thread, Tree(mapping.carries[0]))
+            self.block = take_ticket(thread, thread.memory(Tree(mapping.carries[0]), INT64))
         self._rehearsed: Carry | None = None
         self._own: dict[Carry, Running] = {}  # where this thread goes on
         self._next: dict[Carry, Running] = {}  # where the warp's next rows start
         for carry in mapping.carries:
             if isinstance(carry, Run):
-                self._own[carry] = Running(self.b, _COUNTING)
+                self._own[carry] = Running(self.b, COUNTING)
             else:
                 self._own[carry] = self.accumulators[carry] = Accumulator(self.b, carry.node)
             self._next[carry] = Running(self.b, self._own[carry].reducer)
@@ -104,7 +103,8 @@ class RowEmitter(PieceEmitter):
             lined_up = [self._line_up(carry, statement, *each) for each in zip(packs, starts, strict=True)]
             if self.mapping.looks_back:
                 of_warp = functools.reduce(reducer.merge, (total for _, total in lined_up))
-                following.absorb(LookBack(self.thread, Tree(carry), reducer, self.block).before_warp(of_warp))
+                tree = self.thread.memory(Tree(carry), INT64)
+                following.absorb(LookBack(self.thread, tree, reducer, self.block).before_warp(of_warp))
             for known, (before, total) in zip(starts, lined_up, strict=True):
                 known[carry] = reducer.merge(following.absorb(total), before)
         return starts
@@ -158,13 +158,13 @@ class RowEmitter(PieceEmitter):
     def _share_run(self, loop: Loop, run: Run, point: Point) -> None:
         """The lanes take the outputs of all their rows in turn, and each finds whose output it has."""
         b, thread, count = self.b, self.thread, self.repeats(run, point)
-        [before], [total] = self.warp.scan(_COUNTING, (count,))
+        [before], [total] = self.warp.scan(COUNTING, (count,))
         start, end = before, total
         if run in self._next:
             start, end = self._next[run].absorb((total,))[0] + before, self.size(run.extent)
             kept, turns = self._keep_if_short(loop, point, start, count), [b.variable(before), b.variable(total)]
             with b.when(thread.ballot(kept != count) != 0, rare=True):
-                [turns[0].value], [turns[1].value] = self.warp.scan(_COUNTING, (kept,))
+                [turns[0].value], [turns[1].value] = self.warp.scan(COUNTING, (kept,))
             before, total = turns[0].value, smaller(turns[1].value, end)
         with b.loop(0, total, WARP) as first:
             output, owner = smaller(first + thread.lane, total - 1), b.constant(0)

@@ -13,6 +13,7 @@ from plait.ir.graph import Node
 from plait.ir.primitives import INT64
 
 STATE_WORDS = 2  # the most parts that a reducer's state has
+COUNTING = Reducer("add", INT64)
 
 
 def choose(condition: Value, chosen: State, otherwise: State) -> State:
