@@ -12,6 +12,8 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from plait.codegen import elementwise
 from plait.codegen.cuda import atomics
 from plait.codegen.cuda.folds import Accumulator, RowAccumulator
@@ -46,7 +48,7 @@ from plait.ir.kernel import (
 )
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL, INT64, LONGEST_RUN
-from plait.ir.sizes import Atom, Size, Symbol
+from plait.ir.sizes import Atom, Index, Size, Symbol
 
 
 @dataclass
@@ -58,8 +60,7 @@ class Point:
     order: Value  # grows with each step of the plain loops
     values: dict[Element, Value] = field(default_factory=dict)
     atoms: dict[Atom, Value] = field(default_factory=dict)
-    kept: dict[Element, Value] = field(default_factory=dict)  # from this step of earlier loops
-    steps: dict[object, dict[Element, Value]] = field(default_factory=dict)  # the `kept` of the unrolled steps within
+    steps: dict[object, dict[Element, Value]] = field(default_factory=dict)  # the `values` of unrolled steps within
     intact: Value | None = None  # if it begins a pack: whether all the steps of that exist
 
     def enter(self, variable: Atom, at: Value, order: Value, active: Value, team: Team) -> Point:
@@ -147,6 +148,8 @@ class LoopEmitter:
     def statement(self, statement: Statement, point: Point) -> None:
         values = point.values
         match statement:
+            case Compute(element, operands) if element.node.op == "divide":
+                values[element] = _divide(*(values[x] for x in operands))
             case Compute(element, operands) if element.node.op != "literal" or not element.at:
                 values[element] = compute(self.b, element.node, [values[x] for x in operands])
             case Load(element) if is_by_value(element.node):
@@ -165,10 +168,6 @@ class LoopEmitter:
                 self.accumulators[element].step(values[value], self.size(ordinal, point), active, point.order)
             case Store():
                 self._store(statement, point)
-            case Keep(element):
-                point.kept[element] = values[element]
-            case Recall(element) if element in point.kept:
-                values[element] = point.kept[element]
             case Recall(element) if element not in values:  # computing it again is cheaper than a trip to memory
                 self.emit([each for each in self._keepers[element].body if _defines_values(each)], [point])
             case Loop(Run() as run):
@@ -292,16 +291,23 @@ class LoopEmitter:
                 if (turn + 1) * sharing.fixed * width > loop.extent:
                     points += pack_at(enter, first, width, start, stop, point.active)
                 else:
-                    points += [enter(first + k, first + k, point.active) for k in range(width)]
-                    points[-width].intact = self.b.constant(True, BOOL)
+                    points += whole_pack_at(enter, first, width, point.active)
             for k, each in enumerate(points):
-                each.kept = point.steps.setdefault((variable, sharing, k), {})
-            self.emit(body, points, packing)
+                each.values |= point.steps.get((variable, sharing, width, k), {})
+            self.emit([each for each in body if not _is_at_hand(each, points[0])], points, packing)
+            point.steps |= {(variable, sharing, width, k): each.values for k, each in enumerate(points)}
             return
         threads, count = sharing.size, steps_at_once(loop)
         if _sums_floats(loop):
             threads = where(stop - start < SHORT_AXIS, 1, threads)  # the leader adds them in NumPy's order
-        with self.b.loop(start, where(point.active, stop, start), threads * count) as first:
+        rest, end = start, where(point.active, stop, start)
+        if isinstance(variable, Index) and count > 1:  # whole turns need no test of each step
+            always = self.b.constant(True, BOOL)
+            rest = where(threads == sharing.size, start + ((end - start) & -(threads * count)), start)
+            with self.b.loop(start, rest, threads * count) as first:
+                firsts = [first + (threads * turn + sharing.member) * width for turn in range(count // width)]
+                self.emit(body, [x for each in firsts for x in whole_pack_at(enter, each, width, always)], packing)
+        with self.b.loop(rest, end, threads * count) as first:
             firsts = [first + (threads * turn + sharing.member) * width for turn in range(count // width)]
             packs = [pack_at(enter, each, width, start, stop, sharing.member < threads) for each in firsts]
             self.emit(body, list(itertools.chain(*packs)), packing)
@@ -329,6 +335,12 @@ def is_by_value(node: Node) -> bool:
     return node.op == "parameter" and node["layout"] == "python"
 
 
+def whole_pack_at(enter: Enter, first: Value, width: int, active: Value) -> list[Point]:
+    pack = [enter(first + k, first + k, active) for k in range(width)]
+    pack[0].intact = first & (width - 1) == 0
+    return pack
+
+
 def pack_at(enter: Enter, first: Value, width: int, start: Value, stop: Value, active: Value) -> list[Point]:
     """The points of `width` steps from `first` on. A pack that is wholly past the end repeats the one at `start`."""
     base = first if width == 1 else where(first < stop, first, start)
@@ -345,6 +357,17 @@ def order_in_run(source: Value, rank: Value) -> Value:
 
 def _terms_of(reduction: Node) -> Size:
     return sizes.product(reduction.inputs[0].shape[axis] for axis in reduction["axes"])
+
+
+def _is_at_hand(statement: Statement, point: Point) -> bool:
+    return isinstance(statement, Load | Number | Compute) and statement.element in point.values
+
+
+def _divide(a: Value, b: Value) -> Value:
+    """The hardware takes a slow path for a zero dividend, which masks and ReLUs make common."""
+    is_zero = a == 0.0
+    quotient = where(is_zero, float(np.finfo(a.dtype).eps), a) / b  # finite, unless `b` is zero or NaN
+    return where(is_zero, a * quotient, quotient)
 
 
 def _defines_values(statement: Statement) -> bool:
