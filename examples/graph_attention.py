@@ -109,7 +109,7 @@ def main(arguments=None):
 
     rng = np.random.default_rng(options.seed)
     graph, layers = planted_graph(rng, options.nodes), new_layers(rng)
-    labelled = rng.permutation(options.nodes) < options.nodes // 10
+    labelled = rng.permutation(options.nodes) < options.nodes // 5
     for step, loss in enumerate(train(layers, graph, labelled, options.steps)):
         if step % 10 == 0:
             print(f"step {step:3}  loss {loss:.4f}")
