@@ -335,6 +335,19 @@ def test_exhausted_memory(machine):
         assert outer(np.ones(9)).sum() == 81
 
 
+def test_no_argument_is_written_until_all_memory_is_there(machine):
+    @plait.jit(strict=True)
+    def update(x, y):
+        x += 1
+        return x[:, None] * y
+
+    machine.most_bytes = 1 << 20
+    x, y = there((np.zeros(1000), np.zeros(1000)))
+    with pytest.raises(MemoryError, match="Out of memory"):
+        update(x, y)
+    assert not here(x).any()
+
+
 def test_no_gpu_and_no_cupy(machine, monkeypatch):
     assert plait.devices() == ["cpu", "cuda:0", "cuda:1"]
     with pytest.raises(plait.DeviceError, match="no cuda:2: this machine has 2 CUDA GPUs"):

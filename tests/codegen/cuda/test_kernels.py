@@ -90,6 +90,44 @@ def test_more_blocks_than_a_block_has_threads(machine):
         np.testing.assert_array_equal(got, want)
 
 
+def test_views_that_begin_anywhere_give_the_same_bits(gpu):
+    def rows(x, out):
+        out[...] = x / (x * x).sum(axis=1, keepdims=True)
+        return x.ravel() * 2
+
+    jitted, x, results = plait.jit(rows, strict=True), uneven(9, 256), set()
+    for start in range(4):
+        given, out = (plait.to_device(np.pad(x.ravel(), (start, 0)), "cuda")[start:].reshape(x.shape) for _ in "xy")
+        results.add(b"".join(y.tobytes() for y in plait.to_device((jitted(given, out), out), "cpu")))
+    assert len(results) == 1
+    assert "ld.global.v4" in plait.explain(rows, x, x.copy(), device="cuda").kernels[0].code
+
+
+def test_a_scan_takes_one_launch_over_many_tiles(machine):
+    x = whole(150_001, dtype="i4")
+    np.testing.assert_array_equal(
+        plait.jit(lambda x: np.maximum.accumulate(x), strict=True, device="cuda")(x), np.maximum.accumulate(x)
+    )
+    np.testing.assert_array_equal(plait.jit(np.cumsum, strict=True, device="cuda")(x), np.cumsum(x))
+    assert machine.count("launch") == 2
+
+
+def test_long_rows_segments_and_repeats_go_in_pieces(agree):
+    x, offsets = whole(2, 35_001, dtype="f8"), np.array([0, 3, 69_000, 69_000, 70_002])
+    agree(centered_rows, [x])
+    agree(lambda x: (x - x.max(axis=1, keepdims=True), x.argmin(axis=1), np.cumsum(x, axis=1)), [x])
+    agree(lambda x, offsets: ids.segment_reduce(x, offsets, "sum"), [x.ravel(), offsets])
+    agree(lambda x, counts: np.repeat(x, counts), [whole(4), np.diff(offsets)])
+
+
+def test_dividing_a_zero(agree):
+    for dtype in ("f4", "f8"):
+        info = np.finfo(dtype)
+        x = np.array([0, info.smallest_subnormal, 3, info.max, np.inf, np.nan], dtype)
+        x = np.concatenate([x, -x])
+        agree(lambda x: (y := x[:, None] / x, np.signbit(y) & (y == y)), [x])
+
+
 def test_uneven_repeats(agree):
     counts = rng.geometric(0.3, 5000) - 1
     counts[[0, 77, -1]] = 0, 3000, 100
@@ -105,6 +143,15 @@ def test_uneven_segments(agree, mean):
     offsets = np.concatenate(([0], np.cumsum(lengths)))
     for x in (whole(offsets[-1]), whole(offsets[-1], 8)):
         agree(lambda x, offsets: [ids.segment_reduce(x, offsets, op) for op in ("sum", "max")], [x, offsets])
+
+
+def test_the_columns_of_gathered_segments(agree):
+    def means(table, index, offsets):
+        return np.add.reduceat(table[index], offsets[:-1], axis=0) / np.diff(offsets)[:, None]
+
+    offsets = np.array([0, 1, 6, 50, 57])
+    for columns in (9, 64, 150):
+        agree(means, [whole(20, columns), rng.integers(0, 20, 57), offsets])
 
 
 def test_the_last_duplicate_wins(agree):

@@ -17,7 +17,7 @@ import numpy as np
 from plait.codegen import elementwise
 from plait.codegen.cuda import atomics
 from plait.codegen.cuda.folds import Accumulator, RowAccumulator
-from plait.codegen.cuda.mapping import is_predicate, is_short, loads_first, steps_at_once, unrolled_steps
+from plait.codegen.cuda.mapping import is_predicate, is_short, loads_first, only_folds, steps_at_once, unrolled_steps
 from plait.codegen.cuda.packing import UNPACKED, Packing, load_pack, store_pack
 from plait.codegen.cuda.teams import Team, choose, is_float_sum, nothing
 from plait.codegen.cuda.threads import Thread
@@ -142,8 +142,12 @@ class LoopEmitter:
                     self.for_all(statement, packs)
 
     def for_all(self, statement: Statement, packs: list[list[Point]]) -> None:
-        for point in itertools.chain(*packs):
-            self.statement(statement, point)
+        points = list(itertools.chain(*packs))
+        if isinstance(statement, Loop) and self._share_a_segment(statement, points):
+            self._fold_side_by_side(statement, points)
+        else:
+            for point in points:
+                self.statement(statement, point)
 
     def statement(self, statement: Statement, point: Point) -> None:
         values = point.values
@@ -271,18 +275,39 @@ class LoopEmitter:
         self.take_steps(loop, start, stop, point)
         point.values.update({fold: accumulator.finish(point.team) for fold, accumulator in finished.items()})
 
+    def _share_a_segment(self, loop: Loop, points: list[Point]) -> bool:
+        first, *others = points
+        if not (others and only_folds(loop) and first.team is self.alone):
+            return False
+        return all(x.values[end] is first.values[end] for x in others for end in bounds_of(loop.variable))
+
+    def _fold_side_by_side(self, loop: Loop, points: list[Point]) -> None:
+        """One loop serves all the points, so that they wait for memory together."""
+        (start, stop), count = self.bounds(loop, points[0]), steps_at_once(loop)
+        folds = [{fold: RowAccumulator(self.b, fold.node, stop - start) for fold in loop.folds} for _ in points]
+        with self.b.loop(start, stop, count) as first:
+            for point, accumulators in zip(points, folds, strict=True):
+                self.accumulators.update(accumulators)
+                enter = functools.partial(self._enter, loop, start, point, self.alone)
+                self.emit(loop.body, [pack_at(enter, first + k, 1, start, stop, point.active)[0] for k in range(count)])
+        for point, accumulators in zip(points, folds, strict=True):
+            point.values.update({fold: accumulator.finish(self.alone) for fold, accumulator in accumulators.items()})
+
+    def _enter(
+        self, loop: Loop, start: Value, point: Point, team: Team, at: Value, unclamped: Value, active: Value
+    ) -> Point:
+        if isinstance(loop.variable, Run):
+            order = order_in_run(point.order, unclamped - start)
+        else:
+            order = point.order * self.size(loop.variable.extent) + unclamped
+        return point.enter(loop.variable, at, order, active, team)
+
     def take_steps(self, loop: Loop, start: Value, stop: Value, point: Point) -> None:
         variable, packing = loop.variable, self.packings.get(loop, UNPACKED)
         sharing, team = (point.team, self.alone) if self.is_shared(loop) else (self.alone, point.team)
         body, width = loads_first(loop.body) if packing.streams else loop.body, packing.width
 
-        def enter(at: Value, unclamped: Value, active: Value) -> Point:
-            if isinstance(variable, Run):
-                order = order_in_run(point.order, unclamped - start)
-            else:
-                order = point.order * self.size(variable.extent) + unclamped
-            return point.enter(variable, at, order, active, team)
-
+        enter = functools.partial(self._enter, loop, start, point, team)
         if (count := unrolled_steps(loop, sharing.fixed, width)) is not None:
             assert sharing.fixed and isinstance(loop.extent, int)
             points = []

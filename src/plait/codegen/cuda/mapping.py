@@ -26,7 +26,10 @@ from plait.ir.kernel import (
     Run,
     Span,
     Statement,
+    Store,
     accessed,
+    bounds_of,
+    level_of,
     walk,
 )
 from plait.ir.plan import Plan
@@ -64,13 +67,25 @@ def _is_innermost(loop: Loop) -> bool:
     return all(is_predicate(inner) for inner in walk(loop.body) if isinstance(inner, Loop))
 
 
+def only_folds(loop: Loop) -> bool:
+    """Whether it reduces a segment and does nothing else."""
+    reduces = isinstance(loop.variable, Span) and all(fold.node.op != "scan" for fold in loop.folds)
+    return reduces and not any(isinstance(each, Loop | Store) for each in loop.body)
+
+
+def _is_common(inner: Loop, outer: Loop) -> bool:
+    """Whether all steps of `outer` go through one segment, as the columns of its rows do."""
+    return only_folds(inner) and all(level_of(*end.at) < outer.variable.level for end in bounds_of(inner.variable))
+
+
 def _cost(body: list[Statement]) -> float:
     return sum(op_cost(each.element.node) if isinstance(each, Compute) else 2 for each in walk(body))
 
 
 def steps_at_once(loop: Loop, most: int = STEPS_AT_ONCE) -> int:
     """A power of two."""
-    fitting = _LONGEST_INTERLEAVED // max(_cost(loop.body), 1) if _is_innermost(loop) else 1
+    side_by_side = _is_innermost(loop) or all(_is_common(x, loop) for x in loop.body if isinstance(x, Loop))
+    fitting = _LONGEST_INTERLEAVED // max(_cost(loop.body), 1) if side_by_side else 1
     return 1 << int(max(min(fitting, most), 1)).bit_length() - 1
 
 
