@@ -25,8 +25,8 @@ bench: .venv/.peers
 gpu: .venv/.test .venv/.peers
 	$(BIN)/python -m pip install --quiet torch 'cupy-cuda13x[ctk]' 'jax[cuda13]'
 	$(BIN)/python -c "import numpy, plait; plait.to_device(numpy.ones(1), 'cuda')"
-	$(BIN)/python -m pytest -q tests/codegen/cuda tests/frontend/test_transfers.py
-	$(BIN)/python -m pytest -q --device cuda tests/frontend/test_fuzz.py tests/test_ids.py tests/test_compositions.py
+	$(BIN)/python -m pytest -q -k "cuda and not emulated or real_tensors"
+	$(BIN)/python -m pytest -q --device cuda tests/numpy tests/frontend/test_fuzz.py tests/test_ids.py tests/test_compositions.py
 	$(BIN)/python -m benchmarks.gpu
 
 .venv/.installed: pyproject.toml
