@@ -242,8 +242,10 @@ def test_a_gradient_is_never_silently_lost():
         plait.jit(lambda x: x * float(x[0]))(x)
     with pytest.raises(TypeError, match="changes a dict that holds float tensors"):
         plait.jit(lambda state: state.update(x=state["x"] * 2))({"x": x})
-    with pytest.raises(TypeError, match="puts floats into a container"):
+    with pytest.raises(plait.DerivativeError, match="stores a value"):
         plait.jit(lambda x, losses: losses.append(x.sum()))(x, [])
+    with pytest.raises(TypeError, match="puts floats into a container"):
+        plait.jit(lambda x, losses: losses.append(plait.stop_gradient(x).sum()))(x, [])
     with pytest.raises(TypeError, match="cannot see into a Box"):
         plait.jit(lambda x: Box(x * 2))(x)
     (cycle := [x]).append(cycle)
@@ -251,3 +253,17 @@ def test_a_gradient_is_never_silently_lost():
         plait.jit(lambda parts: parts[0])(cycle)
     with pytest.raises(ValueError, match="shares its storage"):
         plait.jit(functools.partial(np.multiply, 2))(y := x * 1, y[:])
+
+
+@pytest.mark.parametrize("store", ["box.value = y", "box.new = y", "box.value = y; print()", "kept.append((y, 1))"])
+def test_a_stored_value_cannot_lose_its_gradient_unnoticed(store):
+    def stored(made):
+        scope = {"plait": plait, "box": Box(None), "kept": [], "__name__": "sample"}
+        exec(f"def sample(x):\n    y = {made}; {store}\n    return 2 * x", scope)
+        return plait.jit(scope["sample"])(x)
+
+    x = leaf(3)
+    with pytest.raises(plait.DerivativeError, match="stores a value"):
+        stored("x * x")
+    stored("plait.stop_gradient(x * x)").sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]

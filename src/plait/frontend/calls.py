@@ -141,12 +141,15 @@ def _foreign_while_differentiating(
     trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
 ) -> Call:
     leaked = [level.leaked for level in trace.levels]
-    named, args, real = _real_call(trace, function, tuple(map(trace.levels.recovered, args)), kwargs, reason)
+    given = tuple(map(trace.levels.recovered, args))
+    named, args, real = _real_call(trace, function, given, kwargs, reason)
     on_first = type(function) in (Method, Attribute) or id(function) in _ACT_ON_FIRST
     receiver = args[0] if on_first and type(function) is not Method else getattr(real, "__self__", None)
     module = _module_of(type(receiver) if on_first else function)
     call = functools.partial(real, *args, **named)
     operands, name = (receiver if on_first else real, args, named), name_of(function)
+    if function is setattr or function is object.__setattr__ or (on_first and only_moves(function, receiver, module)):
+        trace.levels.note_stored(given[1:])
     if id(function) in _PRINTS or only_reports(function, module):
         for level, before in zip(trace.levels, leaked, strict=True):
             level.leaked = before

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.derivatives.forward import DerivativeError
 from plait.frontend import nests
 from plait.frontend.calls import handles, invoke
 from plait.frontend.differentiate import Tape, copied
@@ -82,6 +83,7 @@ def _run(function: Function, pattern: Pattern, variables: tuple[LazyArray, ...],
     storages = [copy.storage for copy in copies]
     versions = [storage.version for storage in storages]
     result = _call(function, pattern, map((*copies, *values[pattern.floats :]).__getitem__, pattern.sources))
+    _refuse_stores()
     leaves = nests.flatten(result)[0]
     if opaque := next((type(x) for x in leaves if current().heap.is_local(x)), None):
         raise TypeError(f"autograd cannot see into a {opaque.__name__}: return tuples, lists, dicts or dataclasses")
@@ -96,6 +98,19 @@ def _run(function: Function, pattern: Pattern, variables: tuple[LazyArray, ...],
     sharers = collections.Counter(x.storage for x in lazy.values())
     apart = {key: copied(x) for key, x in lazy.items() if x.origin and sharers[x.storage] > 1}
     return tuple((leaving | apart).values()), (result, tuple(leaving.values()), of_note)
+
+
+def _refuse_stores() -> None:
+    """What is stored outside becomes a NumPy array, so a loss that used it would lack part of its gradient."""
+    trace = current()
+    if waiting := [x for store in trace.heap.stores for x in nests.flatten(store.value)[0] if type(x) is LazyArray]:
+        trace.get_values()
+        trace.levels.note_stored(waiting)
+    if trace.levels[-1].has_stored:
+        raise DerivativeError(
+            "the function stores a value that depends on a tensor that requires a gradient, and autograd could not "
+            "follow that: return the value, or store plait.stop_gradient(value)"
+        )
 
 
 def _call(function: Function, pattern: Pattern, leaves: Iterator[Any]) -> Any:

@@ -52,6 +52,7 @@ class Level[Carrier]:
     def __init__(self) -> None:
         self.losses = Losses()
         self.leaked = False  # whether code that plait cannot see may have got hold of an active value
+        self.has_stored = False  # whether an active value has been put into an object outside the function
         self._variables: dict[Node, Carrier] = {}  # of the current graph
         self._carried: dict[Known, Carrier | Missing] = {}
         self._in_transit: dict[Storage, Carrier | Missing] = {}
@@ -194,6 +195,12 @@ class Levels(list[Level[Any]]):
         for level in self:
             if level.is_active(storage):
                 level.losses.add(real, missing)
+
+    def note_stored(self, values: Any) -> None:
+        """Just after a launch."""
+        arrays = [x for x in map(self.recovered, leaves(values)) if type(x) is LazyArray and not x.settled]
+        for level in self:
+            level.has_stored |= any(level.is_active(x.storage) for x in arrays)
 
     def note_handover(self, stand_in: Any, real: Any) -> None:
         for level in self:

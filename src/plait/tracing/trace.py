@@ -345,6 +345,8 @@ class Trace:
             else:
                 pending.settle(launched=launched)
         self._watched = list(map(weakref.ref, kept))
+        if self.levels:
+            self.levels.note_stored([store.value for store in self.heap.stores])
         self.heap.stores.settle(self.heap.reveal if launched else None)
         self.journal.clear()
         self.ledger.commit(launched=launched)
