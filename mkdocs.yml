@@ -33,8 +33,6 @@ nav:
       - engine.md
       - memory.md
       - dask.md
-      - engine.md
-      - dask.md
   - Reference:
       - api.md
       - contract.md

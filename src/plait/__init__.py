@@ -67,6 +67,11 @@ _HOMES = {
 }
 
 
+def __dir__() -> list[str]:
+    """Completion must offer the names that are not loaded yet."""
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"plait.{name}")

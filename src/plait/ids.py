@@ -191,7 +191,7 @@ def _relabel_with_dask(arrays: tuple[Any, ...], inplace: bool) -> tuple[Any, lis
         raise TypeError("Dask arrays cannot be relabeled in place")
     parts = [da.asarray(a if hasattr(a, "__dask_graph__") else _ids(a, "each array")) for a in arrays]
     for part in parts:
-        _ids(np.empty((0,) * part.ndim, part.dtype), "each array")
+        _ids(np.broadcast_to(np.empty((), part.dtype), [n if n >= 0 else 0 for n in part.shape]), "each array")
     mapping, numbers = number_by_appearance(parts)
     pairs = zip(numbers, parts, strict=True)
     return mapping, [own.map_blocks(_narrowed, part.dtype, meta=np.empty(0, part.dtype)) for own, part in pairs]

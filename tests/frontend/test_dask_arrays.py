@@ -42,7 +42,7 @@ def test_bad_input():
         ids.relabel(da.arange(3), inplace=True)
     with pytest.raises(TypeError, match="signed integers"):
         ids.relabel(da.ones(3))
-    with pytest.raises(ValueError, match="one dimension"):
+    with pytest.raises(ValueError, match=r"one dimension, not the shape \(2, 2\)"):
         ids.relabel(da.ones((2, 2), dtype=int))
     with pytest.raises(OverflowError, match="8 bits"):
         ids.relabel(da.arange(200).astype("i1"))[1][0].compute()

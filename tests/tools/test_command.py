@@ -58,7 +58,21 @@ def test_a_script_runs_unchanged_and_is_reported_on(python, tmp_path):
         "x: float64[1]",
     ):
         assert fact in watched.stderr
-    assert "unused" not in watched.stderr
+    assert "unused" not in watched.stderr and watched.stderr.endswith("--html FILE.html code/script.py\n")
+
+
+def test_derivatives_are_reported_under_their_functions(python, tmp_path):
+    (tmp_path / "script.py").write_text("""import numpy as np, plait
+def loss(w, n):
+    return sum((w * w).sum() for _ in range(n))
+def other(w):
+    return (w + 1).sum()
+w = np.ones(4)
+plait.grad(loss)(w, 1), plait.grad(loss)(w, 2), plait.grad(other)(w), plait.jvp(other, (w,), (w,))
+plait.vjp(other, w)[1](1.0)""")
+    report = python("-m", "plait", "explain", "script.py").stderr
+    names = "grad(loss) (script.py:2)", "grad(other) (script.py:4)", "jvp(other)", "vjp(other)", "a pullback"
+    assert all(f"\n{name}" in report for name in names) and "`n == 1`" in report and "transforms.py" not in report
 
 
 @pytest.mark.parametrize("source", ["print(1); {}[2]", "raise KeyboardInterrupt", "raise SystemExit('no')", "def"])

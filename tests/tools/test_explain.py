@@ -85,5 +85,23 @@ def test_code_without_source_and_with_control_characters():
     assert "kernel 0" in text and "\x1b" not in text
 
 
+def test_a_notebook_cell_goes_by_its_number(run_python, tmp_path):
+    text = run_python(
+        """
+        from IPython import InteractiveShell
+        from traitlets.config import Config
+        shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+        shell.run_cell("import numpy as np, plait\\ndef f(x):\\n    return x + 1", store_history=True)
+        shell.run_cell("print(plait.explain(f, np.ones(9)))")
+    """,
+        IPYTHONDIR=str(tmp_path),
+    )
+    assert text.startswith("f (In[1]:2)") and "k0 |     return x + 1" in text and "ipython-input" not in text
+
+
+def test_completion_offers_names_that_are_not_loaded(run_python):
+    assert run_python("import plait; print({*plait.__all__, '__version__'} <= set(dir(plait)))") == "True"
+
+
 def test_the_tools_load_only_on_demand(run_python):
     assert run_python("import sys, plait; print([name for name in sys.modules if 'plait.tools' in name])") == "[]"

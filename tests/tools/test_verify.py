@@ -50,6 +50,19 @@ def test_a_wrong_rule_is_found_at_its_line(inject, function, rule, line):
     assert blamed_line(pipeline, X, np.zeros(20)) == line
 
 
+def test_a_wrong_rule_is_found_in_a_decorated_helper(inject):
+    inject(np.maximum, lambda a, b: np.minimum(a, b))
+    helper, usual = plait.jit(pipeline, strict=True), type(plait.jit(abs)).__call__
+    with pytest.raises(plait.VerificationError) as caught:
+        plait.verify(lambda x: helper(x, np.zeros(20)), X)
+    assert caught.value.source.line == pipeline.__code__.co_firstlineno + 2 and type(helper).__call__ is usual
+
+
+def test_a_verdict_says_that_derivatives_are_not_checked():
+    verdict = plait.verify(plait.grad(lambda x: (x * x).sum()), X)
+    assert verdict.derivatives and "not checked" in repr(verdict) and not plait.verify(np.sort, X).derivatives
+
+
 def test_a_fault_that_shows_only_when_fused(inject):
     inject(np.maximum, lambda a, b: np.maximum(a, b + bool(len(current().journal))))
     assert blamed_line(pipeline, X, np.zeros(20)) == 2

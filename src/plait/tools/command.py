@@ -30,7 +30,7 @@ def main() -> None:
     cache.add_argument("action", choices=["clear"])
     about = "run a script, then report on each decorated function that it called"
     explain = commands.add_parser("explain", help=about, description=f"{about.capitalize()}, on standard error.")
-    explain.usage = "plait explain [--html FILE] [--code] script.py [its arguments ...]"
+    explain.usage = "plait explain [--html FILE.html] [--code] script.py [its arguments ...]"
     explain.add_argument("--html", metavar="FILE", type=Path, help="write the report as a page instead")
     explain.add_argument("--code", action="store_true", help="add each kernel's loops, IR and assembly")
     explain.add_argument("script", nargs=argparse.REMAINDER, help="all that follows its name is the script's")
@@ -101,6 +101,10 @@ def _explain(parser: argparse.ArgumentParser, command: list[str], html: Path | N
     @atexit.register
     def report() -> None:
         _report(command[0], watcher.reports(), page, code)
+        for option, given in (("--html FILE.html", html), ("--code", code)):
+            if not given and (name := option.split()[0]) in (word.partition("=")[0] for word in command[1:]):
+                hint = f"plait: {name} went to the script. If it is for plait: plait explain {option} {command[0]}"
+                print(hint, file=sys.__stderr__)
 
     host.in_forked_child(lambda: atexit.unregister(report))
     run_script(command[0], source, command[1:])

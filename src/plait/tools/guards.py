@@ -16,18 +16,18 @@ _COMPUTED = "<computed>"
 _UNFIT = "its kernels do not fit the dtypes, shapes, layout or overlap of "
 
 
-def failed_guard(paths: Sequence[Path], args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> str:
-    """The guard that failed on the path that went furthest. `names` are those of the positional parameters."""
+def failed_guard(paths: Sequence[Path], args: tuple[Any, ...], kwargs: dict[str, Any], names: dict[int, str]) -> str:
+    """The guard that failed on the path that went furthest. `names` are those of the arguments, by position."""
     return max((_Walk(args, kwargs, names).follow(path) for path in paths), key=lambda outcome: outcome[0])[1]
 
 
 class _Walk:
     """Takes a path's steps as a replay does, but none that changes anything, and spells each as Python."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: dict[int, str]) -> None:
         self.values: dict[int | None, Any] = {Program.ARGS: args, Program.KWARGS: kwargs}
         self.spellings: dict[int | None, str] = {Program.ARGS: "args", Program.KWARGS: "kwargs"}
-        self.names = {f"args[{at}]": name for at, name in enumerate(names)} | {f"kwargs[{x!r}]": x for x in kwargs}
+        self.names = {f"args[{at}]": name for at, name in names.items()} | {f"kwargs[{x!r}]": x for x in kwargs}
 
     def follow(self, path: Path) -> tuple[int, str]:
         last_check = max(at for at, step in enumerate(path) if step.role == "check")

@@ -13,15 +13,34 @@ import types
 from collections import Counter
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from plait.frontend import jit
+from plait.frontend import jit, transforms
 from plait.frontend.jit import Jitted
 from plait.runtime.settings import settings
 from plait.tools.guards import failed_guard
 from plait.tools.recording import Recording, name_of
 from plait.tools.report import Note, Report, Usage
 from plait.tracing.trace import Fallback
+
+
+class _Call(NamedTuple):
+    """A call as the script wrote it."""
+
+    name: str
+    function: Any
+    args: tuple[Any, ...]
+
+
+def _as_written(function: Any, args: tuple[Any, ...]) -> _Call:
+    """Every derivative goes through one decorated function of plait's, which is given the script's."""
+    if function is not transforms._start:
+        return _Call(name_of(function), function, args)
+    transform, subject, *rest = args
+    if transform == "pull":
+        return _Call("a pullback", None, args[-1:])
+    primals = rest[0] if transform in ("jvp", "vjp") else rest[1:]
+    return _Call(f"{transform}({name_of(subject)})", subject, tuple(primals) if type(primals) in (tuple, list) else ())
 
 
 class _Record:
@@ -39,7 +58,7 @@ class _Record:
         reason = "PLAIT_DISABLE is set" if settings().disable else "floating-point errors are not quiet"
         report = self.traced or Report(self.name, None, "numpy", reason, Note("not compiled", None, reason))
         usage = Usage(self.calls, self.seconds, self.traces, self.tracing_seconds, self.failed_guards)
-        return dataclasses.replace(report, usage=usage, fallbacks=tuple(self.fallbacks))
+        return dataclasses.replace(report, name=self.name, usage=usage, fallbacks=tuple(self.fallbacks))
 
 
 class _Running(threading.local):
@@ -61,13 +80,12 @@ class Watcher:
         """The function that took longest comes first."""
         return [record.report() for record in sorted(self._records.values(), key=lambda record: -record.seconds)]
 
-    def _record(self, jitted: Jitted[..., Any]) -> _Record:
-        function = jitted.__wrapped__
-        key = id(getattr(function, "__code__", None)), name_of(function)
-        return self._records.get(key) or self._records.setdefault(key, _Record(key[1]))
+    def _record(self, call: _Call) -> _Record:
+        key = id(getattr(call.function, "__code__", None)), call.name
+        return self._records.get(key) or self._records.setdefault(key, _Record(call.name))
 
     def _watch(self, jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        record, running = self._record(jitted), self._running.traces
+        record, running = self._record(_as_written(jitted.__wrapped__, args)), self._running.traces
         if record in running:  # recursion, or the twin that a call on tensors goes through
             return self._call(jitted, *args, **kwargs)
         running[record], start = [], time.perf_counter()
@@ -84,16 +102,18 @@ class Watcher:
                     record.fallbacks += trace.fallbacks
 
     def _new_trace(self, jitted: Jitted[..., Any], args: Any, kwargs: Any, **options: Any) -> Recording:
-        record, function = self._record(jitted), jitted.__wrapped__
+        record = self._record(call := _as_written(jitted.__wrapped__, args))
         variants = jitted._variants.get(jit._kinds(args, kwargs))
         if variants and variants.paths:
-            code = getattr(function, "__code__", None)
-            names = inspect.getargs(code).args[: code.co_argcount] if code else []
+            code = getattr(call.function, "__code__", None)
+            own = zip(call.args, inspect.getargs(code).args[: code.co_argcount] if code else [], strict=False)
+            skipped = len(args) - len(call.args)
+            names = {at: name for at, (x, name) in enumerate(own, skipped) if at >= 0 and args[at] is x}
             record.failed_guards[failed_guard(variants.paths, args, kwargs, names)] += 1
         elif jitted._variants and not variants:
-            kinds = (f"{x.ndim}-d {x.dtype}" if hasattr(x, "dtype") else type(x).__name__ for x in args)
+            kinds = (f"{x.ndim}-d {x.dtype}" if hasattr(x, "dtype") else type(x).__name__ for x in call.args)
             record.failed_guards[f"the arguments are of new kinds: {', '.join(kinds)}"] += 1
-        trace = Recording(function, args, kwargs, **options)
+        trace = Recording(call.function, call.args, kwargs, **options)
         trace.inputs = {stage.executable: stage.arguments for stage in record.traced.stages} if record.traced else {}
         self._running.traces.get(record, []).append(trace)
         return trace

@@ -8,13 +8,16 @@ NumPy on the very same inputs. If they all pass, what is left to blame is their 
 from __future__ import annotations
 
 import bisect
+import contextlib
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.frontend import replay
+from plait.frontend import replay, transforms
+from plait.frontend.jit import Jitted
 from plait.frontend.run import ABANDONED, run
 from plait.frontend.transfers import to_host
 from plait.ir.graph import Source
@@ -25,6 +28,8 @@ from plait.tools.recording import named_arguments
 from plait.tracing.journal import leaves, redeemed
 from plait.tracing.table import name_of
 from plait.tracing.trace import Fallback, Trace
+
+_UNDECORATING = threading.RLock()
 
 
 class VerificationError(AssertionError):
@@ -50,10 +55,12 @@ class Verdict(NamedTuple):
     exact: bool
     allowed: tuple[Allowed, ...] = ()
     fallbacks: tuple[Fallback, ...] = ()  # work that NumPy did both times
+    derivatives: bool = False  # whether the call takes any, which are compiled both times
 
     def __repr__(self) -> str:
         lines = [f"  {file}:{line}: {operation}: {reason}" for (file, line), operation, reason in self.allowed]
         lines += [f"  fallback at {fallback}" for fallback in self.fallbacks]
+        lines += ["  its derivatives are not checked: NumPy has none to compare with"] * self.derivatives
         return "\n".join(["agrees with NumPy " + ("bit for bit" if self.exact else "within the contract"), *lines])
 
 
@@ -108,11 +115,31 @@ class _Stepper(Trace):
                 self.allowed[Allowed(self.source, name, excuse)] = None
 
 
+@contextlib.contextmanager
+def _undecorated(called: set[int]) -> Iterator[None]:
+    """In this thread, decorated helpers run as written, or their faults would be in NumPy's answer too."""
+    with _UNDECORATING:
+        usual, thread = Jitted.__call__, threading.get_ident()
+
+        def call(jitted: Jitted[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread:
+                return usual(jitted, *args, **kwargs)
+            called.add(id(jitted.__wrapped__))
+            return jitted.__wrapped__(*args, **kwargs)
+
+        Jitted.__call__ = call  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            Jitted.__call__ = usual  # type: ignore[method-assign]
+
+
 class _Trial:
     """Makes one call again and again, each time on new copies of its arguments."""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self._call, self._random_state = function, (args, kwargs), np.random.get_state()
+        self.helpers: set[int] = set()  # the identities of the decorated functions that it calls
         code = getattr(function, "__code__", None)
         self.source = Source(code.co_filename, code.co_firstlineno) if code else Source("<unknown>", 0)
 
@@ -129,7 +156,8 @@ class _Trial:
         return {"what it raises": raised, "the result": result} | {f"argument {k}": x for k, x in named.items()}
 
     def plain(self) -> dict[str, Any]:
-        return self.outcome(lambda args, kwargs: self.function(*args, **kwargs))
+        with _undecorated(self.helpers):
+            return self.outcome(lambda args, kwargs: self.function(*args, **kwargs))
 
     def traced(self, trace: Trace) -> dict[str, Any]:
         def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -167,7 +195,8 @@ def verify(function: Any, /, *args: Any, **kwargs: Any) -> Verdict:
         changed = replayed["the result"] is not replay.MISS and _first_difference(replayed, compiled)
         if changed and not _first_difference(trial.plain(), expected):
             raise VerificationError(trial.source, f"in a replay, {changed}")
-    return verdict._replace(fallbacks=tuple(dict.fromkeys(trace.fallbacks)))
+    fallbacks = tuple(dict.fromkeys(trace.fallbacks))
+    return verdict._replace(fallbacks=fallbacks, derivatives=id(transforms._start) in trial.helpers)
 
 
 def _locate(trial: _Trial, compiled: dict[str, Any], expected: dict[str, Any], difference: Difference) -> Verdict:

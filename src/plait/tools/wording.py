@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import linecache
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -60,7 +61,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def place(source: Source) -> str:
-    return f"{Path(source.file).name}:{source.line}"
+    return f"{_short_name(source.file)}:{source.line}"
+
+
+def _short_name(file: str) -> str:
+    return _cell_name(file) or Path(file).name
+
+
+def _cell_name(file: str) -> str | None:
+    """Such as `In[2]`, for the made-up file of a notebook's cell."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    named = shell and shell.compile.format_code_name(file)
+    return named[1] if named else None
 
 
 def places(sources: Iterable[Source]) -> str:
@@ -72,7 +84,7 @@ def places(sources: Iterable[Source]) -> str:
         else:
             spans[file].append([line])
     return "; ".join(
-        f"{Path(file).name}:{', '.join('-'.join(map(str, span)) for span in found)}" for file, found in spans.items()
+        f"{_short_name(file)}:{', '.join('-'.join(map(str, span)) for span in found)}" for file, found in spans.items()
     )
 
 
@@ -121,7 +133,8 @@ def excerpts(report: Report) -> list[Excerpt]:
         texts = [text.rstrip().expandtabs() for text in _lines(file)[first - 1 : last]]
         margin = min((len(text) - len(text.lstrip()) for text in texts if text), default=0)
         numbered = ((Source(file, line), text[margin:]) for line, text in enumerate(texts, first))
-        found.append(Excerpt(file, [Line(at.line, text, steps.get(at, []), notes[at]) for at, text in numbered]))
+        lines = [Line(at.line, text, steps.get(at, []), notes[at]) for at, text in numbered]
+        found.append(Excerpt(_cell_name(file) or file, lines))
     return found
 
 
