@@ -13,10 +13,11 @@ from plait.codegen.cuda.atomics import Target
 from plait.codegen.cuda.folds import MOST_BLOCKS, Total, finish_totals
 from plait.codegen.cuda.formulas import Known, formula
 from plait.codegen.cuda.lookback import Tree, tree_words
-from plait.codegen.cuda.loops import LoopEmitter, is_by_value
+from plait.codegen.cuda.loops import LoopEmitter
 from plait.codegen.cuda.mapping import TEAM, Mapping
 from plait.codegen.cuda.pieces import HelperEmitter
 from plait.codegen.cuda.rows import ROWS_FOR_EACH_WARP, RowEmitter
+from plait.codegen.cuda.statements import is_by_value
 from plait.codegen.cuda.teams import STATE_WORDS, Team
 from plait.codegen.cuda.threads import BLOCK, ENTRY, WARP, WARPS, Thread, kernel_in
 from plait.codegen.values import Value

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from plait.codegen.cuda.cuts import PARTS, PIECE, Cuts, Longest, RowList, States, piece_length, piece_of
 from plait.codegen.cuda.folds import Accumulator, Total, finish_totals
-from plait.codegen.cuda.loops import LoopEmitter, Point
+from plait.codegen.cuda.loops import LoopEmitter
 from plait.codegen.cuda.mapping import TEAM, Mapping
+from plait.codegen.cuda.points import Point
 from plait.codegen.cuda.teams import Team, save, saved
 from plait.codegen.cuda.threads import BLOCK, UINT32, Thread
 from plait.codegen.values import Value, smaller, where

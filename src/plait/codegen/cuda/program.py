@@ -23,7 +23,7 @@ from plait.codegen.cuda.arguments import Signature
 from plait.codegen.cuda.folds import PARTIAL_WORDS, Counter, Partials
 from plait.codegen.cuda.formulas import Formula, Known, formula
 from plait.codegen.cuda.kernels import Grid, KernelCode
-from plait.codegen.cuda.loops import is_by_value
+from plait.codegen.cuda.statements import is_by_value
 from plait.codegen.cuda.threads import BLOCK
 from plait.codegen.cuda.waits import with_late_measures
 from plait.ir import pairs, sizes

@@ -9,10 +9,10 @@ from dataclasses import replace
 from plait.codegen.cuda.cuts import Cuts, RowList
 from plait.codegen.cuda.folds import Accumulator, start_of_warp
 from plait.codegen.cuda.lookback import LookBack, Tree, take_ticket
-from plait.codegen.cuda.loops import Point, order_in_run, pack_at
 from plait.codegen.cuda.mapping import Carry, Mapping
 from plait.codegen.cuda.packing import UNPACKED
 from plait.codegen.cuda.pieces import PieceEmitter
+from plait.codegen.cuda.points import Point, order_in_run, pack_at
 from plait.codegen.cuda.teams import COUNTING, Running, Team, choose, is_float_sum, nothing
 from plait.codegen.cuda.threads import BLOCK, UINT32, WARP, WARPS, Thread, count_bits
 from plait.codegen.reductions import State
