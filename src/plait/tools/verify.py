@@ -127,7 +127,7 @@ def _undecorated(called: set[int]) -> Iterator[None]:
             called.add(id(jitted.__wrapped__))
             return jitted.__wrapped__(*args, **kwargs)
 
-        Jitted.__call__ = call  # type: ignore[method-assign, assignment]
+        Jitted.__call__ = call  # type: ignore[method-assign]
         try:
             yield
         finally:
