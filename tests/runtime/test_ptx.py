@@ -57,7 +57,7 @@ def test_the_algorithms_assemble(assemble, machine):
     cupy.sources.clear()
     for dtype in ("f8", "u1"):
         plait.jit(use_all, strict=True, device="cuda")(np.arange(50, dtype=dtype))
-    plait.jit(np.sort, strict=True, device="cuda")(np.arange(1 << 15))
+    plait.jit(lambda x: (np.sort(x), np.unique_inverse(x)), strict=True, device="cuda")(np.arange(1 << 15))
     assert len(cupy.sources) > 15
     for code in cupy.sources:
         assemble(code, ["sm_90"])

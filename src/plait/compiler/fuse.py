@@ -297,6 +297,8 @@ def _fits(group: Group, effect: Effect) -> bool:
         return False
     if (group.chunks == 1) != (effect.chunks == 1):  # serial work must not hold up parallel work
         return False
+    if effect.chunks == 1 and len({type(each.statements[-1]) for each in (effect, *group.effects)}) > 1:
+        return False  # a short count must cut up its rows as its selection will, and a scan on a GPU does not
     pairs = ((group.blocks, effect.blocks), (group.chunks, effect.chunks))
     return all(None in pair or pair[0] == pair[1] for pair in pairs)
 

@@ -249,8 +249,9 @@ class Gpu:
     def as_cupy(self, array: DeviceArray) -> Any:
         address, shape, dtype, memory, strides = array
         if not (type(memory) is self._cuda.MemoryPointer and memory.ptr == address):
-            size = math.prod(shape) * dtype.itemsize
-            memory = self._cuda.MemoryPointer(self._cuda.UnownedMemory(address, size, memory, self.index), 0)
+            low, high = array.span
+            whole = self._cuda.UnownedMemory(low, high - low, memory, self.index)
+            memory = self._cuda.MemoryPointer(whole, address - low)
         return self._cupy.ndarray(shape, dtype, memory, strides)
 
     def as_tensor(self, array: DeviceArray) -> Any:

@@ -84,6 +84,10 @@ def test_compaction_and_scans(agree):
     agree(lambda x: (x[x[:, 0] > 0], x[x > 3]), [whole(300, 40)], [whole(2, 5000)])
 
 
+def test_a_scan_beside_a_selection_of_a_short_fixed_length(agree):
+    agree(lambda x: (np.cumsum(row := x[1]), row[row > 0], row.sum()), [whole(5, 40, dtype="i8")])
+
+
 def test_more_blocks_than_a_block_has_threads(machine):
     machine.multiprocessors, x = 20, whole(2500, dtype="i8")
     for got, want in zip(plait.jit(compact, strict=True, device="cuda")(x), compact(x), strict=True):
