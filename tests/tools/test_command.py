@@ -75,6 +75,17 @@ plait.vjp(other, w)[1](1.0)""")
     assert all(f"\n{name}" in report for name in names) and "`n == 1`" in report and "transforms.py" not in report
 
 
+def test_a_call_under_autograd_is_reported_as_compiled(python, tmp_path):
+    (tmp_path / "script.py").write_text("""import plait, torch
+@plait.jit
+def layer(x):
+    return x * x
+layer(torch.ones(9, requires_grad=True)).sum().backward()""")
+    report = python("-m", "plait", "explain", "script.py").stderr
+    assert all(f"\n{name} (script.py:2)\nlevel: replay" in report for name in ("layer", "backward(layer)"))
+    assert report.count("level: ") == 2
+
+
 @pytest.mark.parametrize("source", ["print(1); {}[2]", "raise KeyboardInterrupt", "raise SystemExit('no')", "def"])
 def test_a_script_fails_as_it_would_alone(python, tmp_path, source):
     (tmp_path / "script.py").write_text(source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
+import functools
 import inspect
 import os
 import sys
@@ -15,7 +16,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plait.frontend import jit, transforms
+from plait.frontend import jit, pure_calls, transforms
 from plait.frontend.jit import Jitted
 from plait.runtime.settings import settings
 from plait.tools.guards import failed_guard
@@ -32,13 +33,9 @@ class _Call(NamedTuple):
     args: tuple[Any, ...]
 
 
-def _as_written(function: Any, args: tuple[Any, ...]) -> _Call:
-    """Every derivative goes through one decorated function of plait's, which is given the script's."""
-    if function is not transforms._start:
-        return _Call(name_of(function), function, args)
-    transform, subject, *rest = args
+def _derivative(transform: str, subject: Any, *rest: Any) -> _Call:
     if transform == "pull":
-        return _Call("a pullback", None, args[-1:])
+        return _Call("a pullback", None, rest[-1:])
     primals = rest[0] if transform in ("jvp", "vjp") else rest[1:]
     return _Call(f"{transform}({name_of(subject)})", subject, tuple(primals) if type(primals) in (tuple, list) else ())
 
@@ -71,6 +68,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self._records: dict[object, _Record] = {}
+        self._under_autograd: dict[object, Any] = {}  # functions, by the counters that their twins share
         self._running, self._lock = _Running(), threading.Lock()
         self._call = Jitted.__call__
         Jitted.__call__ = lambda jitted, /, *args, **kwargs: self._watch(jitted, args, kwargs)  # type: ignore[method-assign]
@@ -80,12 +78,26 @@ class Watcher:
         """The function that took longest comes first."""
         return [record.report() for record in sorted(self._records.values(), key=lambda record: -record.seconds)]
 
+    def _as_written(self, jitted: Jitted[..., Any], args: tuple[Any, ...]) -> _Call:
+        """Derivatives and autograd go through decorated functions of plait's, which stand for the script's."""
+        function: Any = jitted.__wrapped__
+        if function is transforms._start:
+            return _derivative(*args)
+        driver = function.func if type(function) is functools.partial else function
+        if driver is pure_calls.forward:
+            function = self._under_autograd[jitted._counts] = function.args[0]
+            return _Call(name_of(function), function, ())
+        if driver is pure_calls.back or driver is pure_calls.forward_and_back:
+            function = self._under_autograd[jitted._counts]
+            return _Call(f"backward({name_of(function)})", function, ())
+        return _Call(name_of(function), function, args)
+
     def _record(self, call: _Call) -> _Record:
         key = id(getattr(call.function, "__code__", None)), call.name
         return self._records.get(key) or self._records.setdefault(key, _Record(call.name))
 
     def _watch(self, jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        record, running = self._record(_as_written(jitted.__wrapped__, args)), self._running.traces
+        record, running = self._record(self._as_written(jitted, args)), self._running.traces
         if record in running:  # recursion, or the twin that a call on tensors goes through
             return self._call(jitted, *args, **kwargs)
         running[record], start = [], time.perf_counter()
@@ -102,7 +114,7 @@ class Watcher:
                     record.fallbacks += trace.fallbacks
 
     def _new_trace(self, jitted: Jitted[..., Any], args: Any, kwargs: Any, **options: Any) -> Recording:
-        record = self._record(call := _as_written(jitted.__wrapped__, args))
+        record = self._record(call := self._as_written(jitted, args))
         variants = jitted._variants.get(jit._kinds(args, kwargs))
         if variants and variants.paths:
             code = getattr(call.function, "__code__", None)
@@ -111,7 +123,7 @@ class Watcher:
             names = {at: name for at, (x, name) in enumerate(own, skipped) if at >= 0 and args[at] is x}
             record.failed_guards[failed_guard(variants.paths, args, kwargs, names)] += 1
         elif jitted._variants and not variants:
-            kinds = (f"{x.ndim}-d {x.dtype}" if hasattr(x, "dtype") else type(x).__name__ for x in call.args)
+            kinds = (f"{x.ndim}-d {x.dtype}" if hasattr(x, "dtype") else type(x).__name__ for x in call.args or args)
             record.failed_guards[f"the arguments are of new kinds: {', '.join(kinds)}"] += 1
         trace = Recording(call.function, call.args, kwargs, **options)
         trace.inputs = {stage.executable: stage.arguments for stage in record.traced.stages} if record.traced else {}
