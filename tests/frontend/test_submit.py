@@ -1,5 +1,7 @@
+import collections
 import random
 import threading
+import types
 import weakref
 from concurrent.futures import Future, wait
 
@@ -167,6 +169,75 @@ def test_generators_and_attributes_keep_their_order():
     assert [future.result() for future in [Walker.step.submit(walker) for _ in range(50)]] == expected
     with pytest.raises(TypeError, match=r"Walker.step.submit\(self"):
         walker.step.submit()
+
+
+class Slotted:
+    __slots__ = ("array",)
+
+    def __init__(self, array):
+        self.array = array
+
+
+class Rows(list):
+    pass
+
+
+HOLDERS = [
+    *(Slotted, plait.KeepOnHost, memoryview, lambda x: x.sum, lambda x: x.flat, lambda x: x.view("f8,f8")[0]),
+    *(lambda x: collections.deque([x]), lambda x: Rows([x]), lambda x: np.array([x, None], object)),
+    *(lambda x: types.MappingProxyType({1: x}), lambda x: iter([x])),
+]
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_an_array_is_found_in_whatever_holds_it(holder, gate):
+    x = np.zeros(2)
+    plait.jit(add_into).submit(x, gate)
+    reader = plait.jit(lambda _: x.sum()).submit(holder(x))
+    wait([reader], timeout=0.02)
+    gate.set_result(1.0)
+    assert reader.result() == 2
+
+
+def test_a_decorated_function_as_an_argument_orders_nothing(gate):
+    apply, inner = plait.jit(lambda function, k: function(k, 2)), plait.jit(scaled)
+    held = apply.submit(inner, gate)
+    assert apply.submit(inner, 3).result(20) == 6
+    gate.set_result(1)
+    assert held.result() == 2
+
+
+def test_a_bound_method_and_an_instance_given_by_name(gate):
+    class Counter:
+        total = 0
+
+        def add(self, k):
+            self.total += k
+            return self.total
+
+    add = plait.jit((counter := Counter()).add)
+    first, second = add.submit(gate), add.submit(2)
+    assert still_waits(second)
+    gate.set_result(1)
+    assert (first.result(), second.result(), plait.jit(Counter.add).submit(self=counter, k=3).result()) == (1, 3, 6)
+
+
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_a_result_that_its_call_stored_is_ordered_with_its_holder(through_a_view, gate):
+    @plait.jit
+    def renew(model, k):
+        model.w = np.full(3, k)
+        return model.w
+
+    model, release = types.SimpleNamespace(), threading.Event()
+    w = renew.submit(model, gate)
+    w = plait.jit(lambda w: w[:]).submit(w) if through_a_view else w
+    reader = plait.jit(lambda w: release.wait(20) and w.sum()).submit(w)
+    writer = plait.jit(lambda model: model.w.fill(0)).submit(model)
+    gate.set_result(1.0)
+    wait([writer], timeout=0.2)
+    release.set()
+    assert reader.result() == 3
 
 
 def test_a_failure_skips_dependent_calls_until_it_is_seen():

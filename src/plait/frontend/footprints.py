@@ -3,38 +3,57 @@
 from __future__ import annotations
 
 import enum
+import gc
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from plait.runtime import gpu, trees
+from plait.runtime import gpu
 
 if TYPE_CHECKING:
     from plait.runtime.regions import Span
 
+_MOST_FOOTPRINTS = 64
 _FLAGS = frozenset({bool, str, type(None)})
 _ATOMS = _FLAGS | {int, float, complex, bytes}
-_CONSTANTS = (np.number, np.bool_, np.dtype, type, range, slice, enum.Enum, types.ModuleType, types.FunctionType)
-_MOST_FOOTPRINTS = 64
+
+
+class Decorated:
+    """A function with state of plait's own, which no call's order depends on."""
+
+    __slots__ = ()
+
+
+_CODE = (Decorated, type, types.ModuleType, types.FunctionType, types.CodeType, types.FrameType)
+_CONSTANTS = (np.number, np.bool_, np.dtype, range, slice, enum.Enum, *_CODE)
 
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or gpu.is_on_gpu(value) or gpu.is_tensor(value)
 
 
-def contents(value: Any) -> Iterable[Any]:
-    if (children := trees.children(value)) is None:
-        return getattr(value, "__dict__", {}).values()
-    return children.values()
+def contents(value: Any) -> Collection[Any]:
+    """The collector knows what any container or object holds, except NumPy's."""
+    if isinstance(value, np.ndarray):
+        return [*value.flat] if value.dtype == object else ()
+    if isinstance(value, np.flatiter | np.void):
+        return [value.base]
+    if is_array(value) or isinstance(value, Future):
+        return ()
+    held = gc.get_referents(value)
+    if isinstance(attributes := getattr(value, "__dict__", None), dict):
+        return [*attributes.values(), *(part for part in held if part is not attributes)]
+    return held
 
 
-def mutable_parts(value: Any, opaque: tuple[type, ...] = ()) -> list[Any]:
-    """The arrays, containers and other objects that are reached from `value` by items and attributes."""
-    if type(value) is np.ndarray:
+def mutable_parts(value: Any) -> list[Any]:
+    """The arrays, containers and other objects that are reached from `value`, but not through code or a future."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         return [value]
     found: dict[int, Any] = {}
     pending = [value]
@@ -42,8 +61,8 @@ def mutable_parts(value: Any, opaque: tuple[type, ...] = ()) -> list[Any]:
         part = pending.pop()
         if type(part) not in _ATOMS and id(part) not in found and not isinstance(part, _CONSTANTS):
             found[id(part)] = part
-            if not (is_array(part) or isinstance(part, opaque)):
-                pending += contents(part)
+            if not _ATOMS.issuperset(map(type, held := contents(part))):
+                pending += held
     return [part for part in found.values() if not isinstance(part, tuple)]
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from plait.frontend import replay, transfers
-from plait.frontend.footprints import Footprints, listener
+from plait.frontend.footprints import Decorated, Footprints, listener
 from plait.frontend.replay import MISS
 from plait.runtime import counters
 from plait.runtime.devices import check_name, warn_of_fallback
@@ -105,7 +105,7 @@ def _of_the_function(name: str) -> property:
     )
 
 
-class Jitted[**P, R]:
+class Jitted[**P, R](Decorated):
     """A function that `jit` has decorated."""
 
     # Slots keep this state out of the `__dict__` that `functools.wraps` copies from one wrapper to the next.

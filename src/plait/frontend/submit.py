@@ -11,6 +11,7 @@ import functools
 import itertools
 import sys
 import threading
+import types
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, cast
@@ -22,7 +23,7 @@ from plait.frontend.footprints import contents, is_array, listener, mutable_part
 from plait.frontend.surroundings import Surroundings
 from plait.frontend.transfers import to_host
 from plait.runtime import gpu, host, trees
-from plait.runtime.regions import Region, Regions, Span
+from plait.runtime.regions import Addresses, Region, Regions, Span
 from plait.runtime.scheduler import Scheduler
 from plait.runtime.settings import settings
 from plait.runtime.tasks import Task
@@ -55,9 +56,9 @@ host.in_forked_child(functools.partial(_Shared.__init__, _shared))
 
 
 def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
-    scheduler, values = _shared.scheduler, (*args, *kwargs.values())
+    scheduler, values = _shared.scheduler, _values(jitted, args, kwargs)
     if "." in getattr(jitted, "__qualname__", ""):
-        _require_instance(jitted, args)
+        _require_instance(jitted, args, kwargs)
     if jitted.device is None and _PLAIN.issuperset(map(type, values)):
         with _shared.lock:
             if scheduler.is_quiet:  # it conflicts with nothing, so its memory matters only if another call comes
@@ -66,7 +67,7 @@ def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
                     call.surroundings = Surroundings(None, [])
                 scheduler.push(call)
                 return call
-    parts = [mutable_parts(value, (Future,)) for value in values]
+    parts = list(map(mutable_parts, values))
     for part in itertools.chain.from_iterable(parts):
         if type(part) is Call and len(part.regions) > MOST_INHERITED:
             scheduler.wait_for(part)
@@ -79,10 +80,16 @@ def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
     return call
 
 
-def _require_instance(jitted: Jitted[..., Any], args: tuple[Any, ...]) -> None:
+def _values(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The arguments, and then the instance if what was decorated is a bound method."""
+    function = jitted.__wrapped__
+    return *args, *kwargs.values(), *([function.__self__] if type(function) is types.MethodType else ())
+
+
+def _require_instance(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """A bound method hands `.submit` on to its function, and the instance is lost."""
-    code = getattr(jitted, "__code__", None)
-    if code and code.co_varnames[:1] in (("self",), ("cls",)):
+    code = None if type(jitted.__wrapped__) is types.MethodType else getattr(jitted, "__code__", None)
+    if code and code.co_varnames[:1] in (("self",), ("cls",)) and code.co_varnames[0] not in kwargs:
         path, _, name = code.co_qualname.rpartition(".")
         owner = path.rpartition(".")[2]
         kinds = (args[0] if isinstance(args[0], type) else type(args[0])).__mro__ if args else ()
@@ -96,9 +103,10 @@ class Call(Task[Any]):
     _outcome: Region | None = None  # stands for the result, whose addresses are not known yet
     _guessed: frozenset[Region] = frozenset()  # what it could write, but is expected only to read
     _value = _PENDING
-    _is_awaited = _takes_futures = False
+    _is_awaited = _takes_futures = _takes_objects = False
     surroundings: Surroundings | None = None
     _before: Sequence[tuple[Any, Any]] = ()
+    _holders: frozenset[Span] = frozenset()  # the objects outside its result that hold a part of it
 
     def __init__(self, jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super().__init__(_shared.scheduler, self._run, (), ())
@@ -109,18 +117,19 @@ class Call(Task[Any]):
         return cast("Held", self.reads + self.writes)
 
     def expect_company(self) -> None:
-        args, kwargs = self._arguments
-        self.scheduler.adopt(self, *self.find_regions([mutable_parts(value) for value in (*args, *kwargs.values())]))
+        self.scheduler.adopt(self, *self.find_regions(self._parts_by_argument()))
         _shared.alone = None
 
     def find_regions(self, parts: list[list[Any]]) -> tuple[Held, Held]:
         """Those that it reads and those that it writes, given the parts of each argument."""
         footprint, table = self._jitted._footprints.expected(*self._arguments), _shared.regions
         uses: list[tuple[Any, bool]] = []
+        given = sum(map(len, self._arguments))
         for position, each in enumerate(parts):
-            arrays = footprint is None or position in footprint.written
+            arrays = footprint is None or position in footprint.written or position == given
             objects = footprint is None or footprint.changes_objects
             uses += self._uses(each, arrays_written=arrays, objects_written=objects)
+        self._takes_objects = not all(is_array(part) for part, _ in uses)
         if _shared.alone is not self:
             self.surroundings = Surroundings(self._jitted.device, [part for part, _ in uses])
         self._outcome = Region(self.scheduler)
@@ -144,11 +153,12 @@ class Call(Task[Any]):
         """Each array, object or region that an argument stands for, and whether it counts as written."""
         for part in parts:
             if not isinstance(part, Future):
-                written = arrays_written if is_array(part) else objects_written
+                written = arrays_written or (objects_written and not is_array(part))
                 yield part, (written or _needs_gradient(part)) and not _is_read_only(part)
             elif type(part) is Call and part._value is not _PENDING:
                 self._takes_futures = True
-                held = mutable_parts(part._value, (Future,))
+                held = mutable_parts(part._value)
+                held += [Region(self.scheduler, *part._holders)] if part._holders else []
                 yield from self._uses(held, arrays_written=arrays_written, objects_written=objects_written)
             else:
                 self._takes_futures = True
@@ -187,30 +197,49 @@ class Call(Task[Any]):
                 f"{self._jitted!r} changed an argument that it had only read so far, and a later call has already read "
                 "the old contents. From now on its arguments count as written."
             )
+        self._publish(value)
+        return value
+
+    def _publish(self, value: Any) -> None:
+        holders = self._find_holders(value) if self._takes_objects else frozenset()
         with _shared.lock:
-            self._value = value
-            if (
-                self._is_awaited and self._outcome
-            ):  # calls that are given the arrays must follow those that were given the future
-                self._outcome.spans = tuple(map(span_of, mutable_parts(value, (Future,))))
+            self._value, self._holders = value, holders
+            # Calls that are given the arrays must follow those that were given the future.
+            if self._is_awaited and self._outcome:
+                self._outcome.spans = tuple(map(span_of, mutable_parts(value)))
                 for span in self._outcome.spans:
                     _shared.regions.cover(span, self._outcome)
-        return value
+
+    def _find_holders(self, value: Any) -> frozenset[Span]:
+        """After `model.w = w; return w`, a call on `model` that was submitted earlier reaches the result too."""
+        result = Addresses(map(span_of, mutable_parts(value)))
+        sharing = [parts for parts in self._parts_by_argument() if result.overlap(map(span_of, parts))]
+        objects = [part for parts in sharing for part in parts if not is_array(part)]
+        return self._holders.union(map(span_of, objects)) if sharing else frozenset()
 
     def _resolve(self) -> None:
         """Puts results in the place of futures, and lets go of the memory that they turn out not to view."""
-        self._arguments = trees.replaced(self._arguments, lambda x: x.result() if isinstance(x, Future) else x, {})
+
+        def resolved(leaf: Any) -> Any:
+            value = leaf.result() if isinstance(leaf, Future) else leaf
+            if type(leaf) is Call:
+                self._holders |= leaf._holders
+            return value
+
+        self._arguments = trees.replaced(self._arguments, resolved, {})
         parts = self._parts()
-        spans: list[Span] = list(map(span_of, parts))
-        idle = {region for region in self.regions if region.spans and not region.overlaps(spans)}
+        used = Addresses([*map(span_of, parts), *self._holders])
+        idle = {region for region in self.regions if region.spans and not used.overlap(region.spans)}
         self._guessed -= idle
         self.scheduler.let_go(self, idle)
         if self.surroundings:
             self.surroundings.find_gpu(parts)
 
     def _parts(self) -> list[Any]:
-        args, kwargs = self._arguments
-        return mutable_parts((*args, *kwargs.values()), (Future,))
+        return mutable_parts(_values(self._jitted, *self._arguments))
+
+    def _parts_by_argument(self) -> list[list[Any]]:
+        return list(map(mutable_parts, _values(self._jitted, *self._arguments)))
 
     def _meets(self, other: Task[Any]) -> bool:
         """Whether one of them expects only to read something that the other uses."""
@@ -229,9 +258,9 @@ class Call(Task[Any]):
             self.scheduler.wait_for(earlier)
         with _shared.gate:
             _shared.changed.wait_for(lambda: not any(map(self._meets, _shared.active)))
-        if overtaken := [region for region in self._guessed if region.latest > self.number]:
-            parts = [part for part in self._parts() if any(r.overlaps([span_of(part)]) for r in overtaken)]
-            self._before = [(part, _state(part)) for part in parts]
+        if spans := [span for region in self._guessed if region.latest > self.number for span in region.spans]:
+            overtaken = Addresses(spans)
+            self._before = [(part, _state(part)) for part in self._parts() if overtaken.overlap([span_of(part)])]
 
     def drop_references(self) -> None:
         super().drop_references()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import operator
 import weakref
 from collections.abc import Iterable
@@ -32,8 +33,16 @@ class Region(Variable):
     def stops(self, task: Task[Any]) -> bool:
         return self.failure is not None and task.number < self.failure.seen_at
 
-    def overlaps(self, spans: Iterable[Span]) -> bool:
-        return any(start < own_end and own_start < end for start, end in spans for own_start, own_end in self.spans)
+
+class Addresses:
+    """Some spans, arranged so that it is quick to ask about others: a model may have thousands of arrays."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        self._spans = sorted(spans)
+        self._reach = [0, *itertools.accumulate(map(_end, self._spans), max)]  # of the spans before each
+
+    def overlap(self, spans: Iterable[Span]) -> bool:
+        return any(start < self._reach[bisect.bisect_left(self._spans, end, key=_start)] for start, end in spans)
 
 
 class Regions:
