@@ -63,7 +63,7 @@ class Visit:
         spare = _active.spare = {}
         for reference, array in () if self.has_left else list(self._mirrors.values()):
             if (host := reference()) is not None:
-                spare.setdefault((array.shape, array.dtype, array.strides), []).append(host)
+                spare.setdefault((host.shape, host.dtype, array.strides), []).append(host)
         self._mirrors.clear()
 
     def _new_mirror(self, array: DeviceArray) -> Array:
