@@ -25,3 +25,13 @@ def test_a_scan_keeps_its_order_through_three_loops(dtype):
 def test_narrow_elements_with_small_strides(dtype):
     x = np.random.default_rng(0).integers(-99, 99, 1200).clip(0).astype(dtype)
     agrees(lambda x: [~x[::step] for step in (2, 3, 4, -1, -2, -3)], x)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("i1", -3), ("u1", 2), ("i2", 4)])
+def test_narrow_strided_elements_under_a_mask(dtype, step):
+    def update(x, y):
+        x, y = x[::step], y[::step]
+        larger = x > y
+        x[larger] = x[larger] * 3 + y[larger]
+
+    agrees(update, *np.random.default_rng(0).integers(0, 99, (2, 403)).astype(dtype))

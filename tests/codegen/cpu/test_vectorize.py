@@ -1,9 +1,13 @@
 import platform
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from differential import agrees, agrees_on
+
+import plait
+from plait.codegen.cpu.vectorize import register_bytes
 
 rng = np.random.default_rng(0)
 
@@ -64,3 +68,9 @@ def test_rows_too_long_for_the_stack_are_kept_on_the_heap():
         return roots / roots.max(axis=1, keepdims=True)
 
     agrees_on(normalized, [(rng.random((9, columns)),) for columns in (20_000, 11, 300_000)])
+
+
+@pytest.mark.parametrize("search", [lambda x: (x > 7).any(), lambda x: (x > 7).all(-1), lambda x: x[x > 7]])
+def test_flags_that_cross_a_branch_fit_one_register(search):
+    code = plait.explain(search, rng.integers(0, 9, (300, 300)).astype("u1")).text(code=True)
+    assert max(map(int, re.findall(r"<(\d+) x i1>", code))) <= register_bytes()

@@ -101,7 +101,9 @@ def load(place: Place, lanes: Lanes) -> Value:
         return load(place._replace(memory=memory.view(np.uint8)), lanes) != 0
     if stride:
         start, places, mask = _spread(b, lanes, stride)
-        if mask is not None and lanes.mask is None and memory.dtype.itemsize < 4 and not has_mask_registers():
+        if mask is not None and memory.dtype.itemsize < 4 and not has_mask_registers():
+            if lanes.mask is not None:
+                return _load_one_by_one(place, lanes)
             return _load_with_gaps(memory + (offset + start), places, mask.lanes // 2)
         return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
     if place.stride is None or lanes.mask is not None:
@@ -118,6 +120,19 @@ def _load_with_gaps(first: Pointer, places: list[int], half: int) -> Value:
     second = max(places) + 1 - half
     picks = [place if place < half else half + place - second for place in places]
     return first.load(0, half).shuffle(picks, first.load(second, half))
+
+
+def _load_one_by_one(place: Place, lanes: Lanes) -> Value:
+    """In a loop, where LLVM would spend seconds on a branch for each lane and each gap."""
+    memory, b = place.memory, place.memory.builder
+    loaded = b.stack(memory.dtype, lanes.width)
+    loaded[0] = b.constant(0, memory.dtype, lanes.width)
+
+    def load_one(lane: Value) -> None:
+        loaded[lane] = memory[place.offset + lane * place.dense_stride]
+
+    _each_lane_that_is_on(lanes, load_one)
+    return loaded.load(0, lanes.width)
 
 
 def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") -> None:
@@ -160,12 +175,18 @@ def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) ->
         with b.loop(0, lanes.width, group) if group < lanes.width else contextlib.nullcontext(0) as first:
             for lane in range(group):
                 action(*(memory[first + lane] for memory in spilled))
-        return
+    else:
+        _each_lane_that_is_on(lanes, lambda lane: action(*(memory[lane] for memory in spilled)))
+
+
+def _each_lane_that_is_on(lanes: Lanes, action: Callable[[Value], None]) -> None:
+    assert lanes.mask is not None
+    b = lanes.mask.builder
     left = b.variable(lanes.mask.bitmask())
     with b.forever() as way_out:
         bits = left.value
         way_out.when(bits == 0)
-        action(*(memory[intrinsic("cttz", bits)] for memory in spilled))
+        action(intrinsic("cttz", bits).to(INT64))
         left.value = bits & (bits - 1)
 
 

@@ -36,6 +36,7 @@ from plait.ir.kernel import (
     walk,
 )
 from plait.ir.plan import Plan
+from plait.ir.primitives import BOOL
 from plait.ir.sizes import Index, Size, Varying
 from plait.runtime.loader import host_features
 
@@ -123,6 +124,11 @@ def _open_steps(loop: Loop) -> list[Accumulate]:
 def ordered_folds(loop: Loop) -> list[Element]:
     """The float sums and products that run across the steps of `loop`."""
     return [step.element for step in _open_steps(loop) if depends_on_order(step.element.node)]
+
+
+def _carries_flags(loop: Loop) -> bool:
+    """Whether a vector of booleans lives across a branch, as a mask or the state of `any` does."""
+    return any(isinstance(s, Loop) or (isinstance(s, Accumulate) and s.element.node.dtype == BOOL) for s in loop.body)
 
 
 def only_inner_loop(loop: Loop) -> Loop | None:
@@ -231,6 +237,8 @@ class Vectorizer:
             lanes = register_bytes() * 8 // itemsize  # each further pass would mispredict the segment's end again
         else:
             lanes = register_bytes() * (registers if has_mask_registers() else min(registers, 2)) // itemsize
+            if _carries_flags(loop):  # LLVM takes apart flags that outlive a block and overflow a register
+                lanes = min(lanes, register_bytes())
         if isinstance(variable, Index):  # a narrower step would be mostly bookkeeping
             lanes = max(lanes, MODEL_LANES * irregular)
         if isinstance(variable, Index) and isinstance(extent, int):
