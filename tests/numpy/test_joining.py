@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from awkward import LENGTHS, awkward, integers
-from differential import agrees, agrees_on, falls_back
+from differential import agrees, agrees_on, falls_back, forced
 from samples import function, layouts, values
 
 import plait
@@ -23,8 +23,8 @@ def test_memory_order(pair):
 @pytest.mark.parametrize("dtypes", [("f4", "f8"), ("i8", "u8"), ("?", "i1")])
 def test_vectors_of_any_length_and_dtype(dtypes):
     source = (
-        "s = y[y > 0]; np.concatenate([x, [1], s, y]), np.hstack([0, s, x.size]), np.append(x, 2), np.vstack([s, s]), "
-        "np.column_stack((x, x)), np.stack([x.any(), y.all()]), np.hstack((x, y), dtype='f8')"
+        "s = y[y > 0]; np.concatenate([x, [1], s, y]), np.hstack([0, s, x.size]), np.append(x, np.int64(2)), "
+        "np.vstack([s, s]), np.column_stack((x, x)), np.stack([x.any(), y.all()]), np.hstack((x, y), dtype='f8')"
     )
     calls = [(awkward(n, dtypes[0]), awkward(m, dtypes[1])) for n, m in [(0, 0), (1, 7), (7, 0), (150, 20_011)]]
     agrees_on(function(source, "x, y"), calls)
@@ -82,3 +82,10 @@ def test_counts_whose_sum_is_too_large_raise():
 def test_insert_at_one_place_that_an_array_holds():
     calls = [(np.arange(5), np.array([at])) for at in (0, 2, -1, 5, 9)]
     agrees_on(lambda x, at: np.insert(x, at + 0, x[:2]), calls)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.6.0", reason="the warning is new")
+def test_appending_a_python_number_warns_as_in_numpy():
+    agrees(lambda x: np.append(x, 2), np.ones(3))
+    with forced(), pytest.warns(FutureWarning):
+        assert plait.jit(lambda x: np.append(x, 2))(np.ones(3, "f4")).dtype == "f8"

@@ -49,8 +49,8 @@ def _transform(
     sample = library.trial(function, *arguments((2,) * len(axes)))
     if out is not None:
         require(lengths is None or len(axes) == 1, "`out` does not fit each step")
-        used = library.trial(function, *arguments((2,) * len(axes)), out=sample) is sample
-        require(used, "NumPy ignores `out`")
+        if library.trial(function, *arguments((2,) * len(axes)), out=sample) is not sample:
+            out = None  # NumPy 2.5 ignores it in three functions
     return deliver(library.call(function, arguments(lengths), {}, [tuple(shape)], sample=sample), out)
 
 
