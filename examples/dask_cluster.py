@@ -1,5 +1,7 @@
 """Numbers the nodes of an edge list on a Dask cluster, and then runs a decorated function on each block."""
 
+import logging
+
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
@@ -15,6 +17,7 @@ def mean_jump(sources, targets):
 
 
 def main(edges=8_000_000):
+    logging.getLogger("distributed.shuffle").setLevel(logging.ERROR)  # it warns of each shuffle's start and end
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster):
         rng = da.random.default_rng(0)
