@@ -93,7 +93,7 @@ def test_a_replaced_index_is_checked_though_the_old_one_needed_no_check(g, x):
 def test_removing_an_instruction_removes_its_checks(g, x):
     squeezed = g.add("squeeze", x, axes=0)
     g.returns(x)
-    with pytest.raises(ValueError, match=r"%1 = squeeze.* but n = 2"):
+    with pytest.raises(ValueError, match=r"%1 = squeeze.* needs 1 == n, but n = 2"):
         g.compile()(np.ones(2))
     g.remove(squeezed)
     assert len(g.compile()(np.ones(2))) == 2

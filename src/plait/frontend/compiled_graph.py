@@ -76,7 +76,7 @@ class CompiledGraph:
         for number, size in enumerate(graph.assumptions):
             if isinstance(value := sizes.substitute(size, known), int) and value < 0:
                 label = next(stage.label for stage in stages if number < stage.assumptions)
-                return ValueError(f"{label} needs {size} >= 0, but {_values([size], known)}")
+                return ValueError(f"{label} needs {_condition(size, graph)}, but {_values([size], known)}")
 
         def fails(stage: Stage) -> bool:
             return not isinstance(_compile(_up_to(graph, stage), layouts)(*arrays), tuple)
@@ -147,6 +147,13 @@ def _bind(parameters: Sequence[Node], given: Sequence[tuple[int, ...]]) -> dict[
             expected = f"{shapes.dimensions_of(parameter.shape)}{values and f' with {values}'}"
             raise ValueError(f"{parameter['name']} must have the shape {expected}, not {shape}")
     return known
+
+
+def _condition(size: Size, graph: ir.Graph) -> str:
+    """`size >= 0` with no minus signs, or an equation if the graph assumes the reverse too."""
+    positive = [(term, factor) for term, factor in sizes.terms(size).items() if factor > 0]
+    left = sum(factor * sizes.product(atom.size for atom in term) for term, factor in positive)
+    return f"{left} {'==' if -size in graph.assumptions else '>='} {left - size}"
 
 
 def _values(used: Sequence[Size], known: dict[Atom, Size]) -> str:
