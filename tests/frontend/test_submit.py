@@ -286,6 +286,24 @@ def test_a_forked_child_can_submit(run_python):
     """)  # noqa: SIM300
 
 
+def test_a_fork_while_the_first_call_imports_the_compiler(run_python):
+    printed = run_python("""
+        import os, signal, sys, time, warnings, numpy as np, plait
+        warnings.simplefilter("ignore", DeprecationWarning)
+        double = plait.jit(lambda x: x * 2)
+        first = double.submit(np.ones(2))
+        while "plait.compiler" not in sys.modules:
+            time.sleep(0.001)
+        if not os.fork():
+            signal.alarm(20)
+            print(double.submit(np.ones(2)).result(), flush=True)
+            os._exit(0)
+        os.wait()
+        print(first.result())
+    """)
+    assert printed.splitlines() == ["[2. 2.]"] * 2
+
+
 def test_pytorchs_modes_are_the_callers(device):
     import torch
 

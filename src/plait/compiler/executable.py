@@ -29,6 +29,7 @@ from plait.ir.graph import Graph, Source
 from plait.ir.interpreter import bind
 from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
+from plait.runtime import host
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
@@ -79,8 +80,8 @@ class Executable:
         self.plan = plan_graph(graph, target)
         if settings().debug:
             print(self.plan, file=sys.stderr)
-        # Most processes never use a GPU, and should not wait for its back end to be imported.
-        back_end = importlib.import_module("plait.codegen.cuda.program").Program if target.cuda else Program
+        with host.IMPORTING:  # Most processes never use a GPU, and should not wait for its back end to be imported.
+            back_end = importlib.import_module("plait.codegen.cuda.program").Program if target.cuda else Program
         self._program = back_end(self.plan)
         self.launch = self._program.launch
 

@@ -13,7 +13,7 @@ import numpy as np
 from plait.frontend import replay, transfers
 from plait.frontend.footprints import Decorated, Footprints, listener
 from plait.frontend.replay import MISS
-from plait.runtime import counters
+from plait.runtime import counters, host
 from plait.runtime.devices import check_name, warn_of_fallback
 from plait.runtime.mirrors import Visit
 from plait.runtime.settings import settings
@@ -175,7 +175,8 @@ class Jitted[**P, R](Decorated):
         return twin
 
     def _call_with_tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from plait.frontend import tensors
+        with host.IMPORTING:
+            from plait.frontend import tensors
 
         twin, kinds = self._twin("tensors", self.__wrapped__), _kinds(args, kwargs)
         if kinds not in self._replays and len(self._replays) < MOST_KINDS and not settings().disable:
@@ -213,10 +214,10 @@ class Jitted[**P, R](Decorated):
         if not forced and (given_up or not is_quiet()):
             return MISS
 
-        # These bring in the compiler, which `import plait` should not wait for.
-        from plait.compiler import Target
-        from plait.frontend.run import ABANDONED, run
-        from plait.tracing.cost import SLACK
+        with host.IMPORTING:  # These bring in the compiler, which `import plait` should not wait for.
+            from plait.compiler import Target
+            from plait.frontend.run import ABANDONED, run
+            from plait.tracing.cost import SLACK
 
         target = Target(on_gpu, on_gpu and self.deterministic)
         trace = self._new_trace(args, kwargs, forced=forced, extents_seen=self._extents_seen, target=target)

@@ -21,7 +21,7 @@ from plait.codegen.cpu.tensor_views import Viewer, compile_viewer
 from plait.frontend.fingerprints import fingerprint
 from plait.frontend.jit import Jitted
 from plait.frontend.replay import MISS, Replay
-from plait.runtime import trees
+from plait.runtime import host, trees
 from plait.runtime.tensor_writes import note_write, owner_of
 from plait.tracing.context import Fixed
 
@@ -39,7 +39,8 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise TypeError("plait does not follow PyTorch's dual tensors: use plait.jvp for forward mode")
     if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        from plait.frontend import autograd  # it brings in the transforms
+        with host.IMPORTING:
+            from plait.frontend import autograd  # it brings in the transforms
 
         return autograd.call(twin, args, kwargs)
 

@@ -6,6 +6,7 @@ import contextlib
 import math
 import mmap
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,11 @@ HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)  # for `madv
 # With this argument, the function fills two words with seconds and nanoseconds.
 CLOCK_FUNCTION, CLOCK = "clock_gettime", time.CLOCK_MONOTONIC_RAW
 
+# Held around a late import. A child that is forked during another thread's would get half a module, locked for good.
+IMPORTING = threading.RLock()
+
+_needed_to_fork: list[Any] = [IMPORTING]
+_taken_to_fork: list[Any] = []
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
 
@@ -39,4 +45,19 @@ def in_forked_child(action: Callable[[], object]) -> None:
 
 
 def hold_across_forks(lock: Any) -> None:
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    _needed_to_fork.append(lock)
+
+
+def _before_fork() -> None:
+    for lock in _needed_to_fork:  # the import that it waits for may add one
+        lock.acquire()
+        _taken_to_fork.append(lock)
+
+
+def _after_fork() -> None:
+    taken, _taken_to_fork[:] = _taken_to_fork[::-1], []
+    for lock in taken:
+        lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

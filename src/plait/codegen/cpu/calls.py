@@ -12,6 +12,7 @@ import numpy as np
 from plait.codegen.cpu.support import library_context
 from plait.ir.pairs import as_pairs, from_pairs
 from plait.ir.plan import Buffer, Call, Plan
+from plait.runtime import host
 
 
 def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
@@ -57,8 +58,9 @@ def _function(call: Call) -> Callable[..., Any]:
         keywords["wanted"] = wanted[:2]
     elif node.op == "relabel":
         keywords["wanted"] = True, *wanted[1:]  # the launcher takes the length from the distinct keys
-    # Most plans need none of the algorithms, and they take a while to import.
-    algorithm = functools.partial(getattr(importlib.import_module("plait.codegen.algorithms"), node.op), **keywords)
+    with host.IMPORTING:  # Most plans need none of the algorithms, and they take a while to import.
+        algorithms = importlib.import_module("plait.codegen.algorithms")
+    algorithm = functools.partial(getattr(algorithms, node.op), **keywords)
     if all(given.op != "parameter" or given["layout"] == "contiguous" for given in node.inputs):
         return algorithm
     return lambda *arrays: algorithm(*(np.asarray(array, order="C") for array in arrays))
