@@ -316,6 +316,13 @@ def test_pytorchs_modes_are_the_callers(device):
         assert function.submit(x, 2.0).result().is_inference()
 
 
+def test_an_argument_may_hold_tensors_that_have_no_addresses():
+    import torch
+
+    model = types.SimpleNamespace(edges=torch.eye(2).to_sparse(), layer=torch.nn.LazyLinear(2), k=3)
+    assert plait.jit(lambda model: model.k).submit(model).result() == 3
+
+
 def test_calls_on_a_gpu_keep_their_order(gpu):
     add, scale, x = strict(add_into), strict(scaled), plait.to_device(np.zeros(5000), "cuda")
     for _ in range(10):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import gc
+import sys
 import threading
 import types
 from collections.abc import Callable, Collection, Hashable
@@ -34,7 +35,11 @@ _CONSTANTS = (np.number, np.bool_, np.dtype, range, slice, enum.Enum, *_CODE)
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or gpu.is_on_gpu(value) or gpu.is_tensor(value)
+    """Whether it has addresses. A sparse tensor or a lazy parameter has none, and counts as any other object."""
+    if gpu.is_tensor(value):
+        torch = sys.modules["torch"]
+        return value.layout is torch.strided and not (value.is_nested or torch.nn.parameter.is_lazy(value))
+    return isinstance(value, np.ndarray) or gpu.is_on_gpu(value)
 
 
 def contents(value: Any) -> Collection[Any]:
@@ -70,10 +75,12 @@ def span_of(part: Any) -> Span:
     """CUDA has one space of addresses for the host and all GPUs. An object that is no array has one byte, its first."""
     if isinstance(part, np.ndarray):
         return byte_bounds(part) if part.size else (0, 0)
+    if not is_array(part):
+        return id(part), id(part) + 1
     if gpu.is_tensor(part):
         reach = sum((extent - 1) * stride for extent, stride in zip(part.shape, part.stride(), strict=True))
         return part.data_ptr(), part.data_ptr() + (reach + 1) * part.element_size() * bool(part.numel())
-    return gpu.describe(part).span if gpu.is_on_gpu(part) else (id(part), id(part) + 1)
+    return gpu.describe(part).span
 
 
 class Footprint:
