@@ -13,6 +13,7 @@ from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.latency import hiding_latency
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch
@@ -123,6 +124,7 @@ class LoopEmitter:
         whole = Lanes(self.lanes.width)  # scratch has room for every lane
         deferred = only_for_the_mask(body)
         body = [statement for statement in body if statement not in deferred] if deferred else body
+        body = hiding_latency(body)
         groups = interleaved(body, self.plan, self._across) if self._across else {}
         for statement in body:
             if isinstance(statement, Load | Compute):
