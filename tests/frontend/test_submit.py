@@ -59,6 +59,29 @@ def test_random_calls_on_views_and_futures_give_the_serial_result(seed):
     assert run(lambda at, *args: jitted[at].submit(*args)) == run(lambda at, *args: functions[at](*args))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_random_calls_on_objects_that_change_give_the_serial_result(seed):
+    def renew(model, x):
+        model.w = model.w * 3 + x.sum()
+        return model.w
+
+    def bump(model, x):
+        model.w[:] = model.w + x.sum()
+        return model.w[::-1]
+
+    def run(call):
+        rng, values = random.Random(seed), [np.arange(8)]
+        models = [types.SimpleNamespace(w=np.arange(8)) for _ in range(3)]
+        for _ in range(200):
+            values.append(call(rng.randrange(3), rng.choice(models), rng.choice(values[-20:])))
+        wait([value for value in values if isinstance(value, Future)])
+        return [(value.result() if isinstance(value, Future) else value).tolist() for value in values]
+
+    functions = [renew, bump, lambda model, x: model.w + x]
+    jitted = list(map(strict, functions))
+    assert run(lambda at, *args: jitted[at].submit(*args)) == run(lambda at, *args: functions[at](*args))
+
+
 def _forced(function):
     """Warmed up on arrays large enough to replay."""
     jitted = plait.jit(function)
