@@ -120,7 +120,7 @@ def _record(tracing: _ShapeTrace, function: Callable[..., Any], types: dict[str,
     if tracing.library_calls:
         tracing.refuse(f"it draws random numbers with {tracing.library_calls[0]}")
     written = [name for array, (p, name) in zip(arrays, parameters.items(), strict=True) if array.storage.node is not p]
-    if written or tracing.heap.stores or any(home.written for home in tracing.homes()):
+    if written or tracing.heap.stores or any(home.written for home in tracing.homes):
         tracing.refuse(f"it writes {written[0] if written else 'to something outside it'}, and a graph is pure")
     graph.returns(*outputs)
     outside = dict(zip(tracing.segment.parameters.values(), tracing.segment.inputs, strict=True))

@@ -149,7 +149,7 @@ def _without_copies_in_trace(saved: list[Any], values: tuple[Any, ...]) -> tuple
     given = set(map(id, values))
     originals = {
         storage.node: storage.home.array.value
-        for storage in current().homes()
+        for storage in current().homes
         if storage.home and id(storage.home.array.value) in given
         if not storage.written and storage.order == c_order(len(storage.order))
     }

@@ -15,10 +15,10 @@ from plait.ir.primitives import BOOL, FLOAT64, INT64, DType
 from plait.ir.sizes import Expr, Shape, Size
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, kind_of, require
+from plait.tracing.homes import require_dtype
 from plait.tracing.journal import leaves
 from plait.tracing.layout import Order, c_order, iteration_order
 from plait.tracing.scalar import Scalar
-from plait.tracing.trace import require_dtype
 
 # A Python int, float or complex, constant or not, is weak: it adopts its partner's dtype.
 type Operand = LazyArray | Scalar | int | float | complex

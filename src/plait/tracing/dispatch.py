@@ -11,11 +11,12 @@ from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Overlap, ValuesNeeded, is_interruption, kind_of, require
 from plait.tracing.error_mode import is_quiet
 from plait.tracing.heap import LONGEST_GUARDED, is_atom, is_tuple
+from plait.tracing.homes import require_dtype
 from plait.tracing.journal import map_leaves
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.table import allows_complex, rule_for
-from plait.tracing.trace import Trace, require_dtype
+from plait.tracing.trace import Trace
 
 
 def record(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -79,7 +80,7 @@ def prepare(trace: Trace, value: Any) -> Any:
     if kind_of(value) in (complex, np.complex64, np.complex128):
         require_dtype(np.dtype(kind_of(value)))
     if kind is np.ndarray:
-        return trace.lift(value)
+        return trace.homes.lift(value)
     if kind in NUMBERS:
         # Where no guard vouches for a number, or it changes along a loop, it must not be compiled in.
         varies = (trace.was_split or not trace.program.recording) and value not in trace.literals

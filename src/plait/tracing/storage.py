@@ -52,7 +52,7 @@ class Storage:
 
     def write(self, node: Node) -> None:
         if self.home and not self.written:
-            for other in current().homes():
+            for other in current().homes:
                 require(other.is_aligned, UNALIGNED)  # the launcher could not check its copy for overlap
                 if other is not self and other.overlaps(self.home.array.value):
                     raise Overlap("it writes an array that shares memory with another")

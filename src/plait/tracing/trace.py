@@ -19,25 +19,23 @@ import numpy as np
 from plait import compiler
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Output, Source
-from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.ir.sizes import Atom, Size, Symbol
 from plait.runtime import mirrors
 from plait.runtime.tensor_writes import note_write
 from plait.tracing import cost, layout
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Abandoned, Declined, Overlap, ValuesNeeded, active, current, is_interruption, require
+from plait.tracing.context import Abandoned, ValuesNeeded, active, is_interruption, require
 from plait.tracing.error_mode import error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
+from plait.tracing.homes import Homes
 from plait.tracing.journal import Journal, Pending
 from plait.tracing.levels import Levels
 from plait.tracing.program import Known, Program, UndoLog, slots
 from plait.tracing.segment import Segment
-from plait.tracing.storage import UNALIGNED, Buffer, Storage
+from plait.tracing.storage import Buffer, Storage
 
-_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
 LARGEST_GRAPH = 2_000  # instructions
-_FEW_ROWS, _LONG_ROW = 8, 1 << 14
 
 
 class Fallback(NamedTuple):
@@ -77,6 +75,7 @@ class Trace:
 
         self.program = Program()
         self.heap = Heap(self.program)
+        self.homes = Homes(extents_seen)
         self.journal = Journal()
         self.ledger = cost.Ledger()
         self.symbols = Symbols(self.program)
@@ -93,10 +92,7 @@ class Trace:
         self.made_stores = False
         self.compile_error: Exception | None = None
 
-        self._extents_seen = extents_seen
         self._spent_at_fallback: int | None = None
-        self._lift_numbers = itertools.count()
-        self._lifted: dict[int, LazyArray] = {}
         self._watched: list[weakref.ref[Pending]] = []
 
     @property
@@ -191,55 +187,11 @@ class Trace:
         """Whether to trace calls like this one again."""
         return self.forced or self.ledger.pays
 
-    # Outside arrays
-
-    def homes(self) -> list[Storage]:
-        return [array.storage for array in self._lifted.values()]
-
-    def lift(self, real: np.ndarray[Any, Any]) -> LazyArray:
-        """The lazy array that stands for an outside one."""
-        if (array := self._lifted.get(id(real))) is not None:
-            return array
-        require_dtype(real.dtype)
-        if not real.flags.aligned:  # as Dask's often are: kernels read a copy
-            copies = not (self.target.cuda or any(home.written for home in self.homes()))
-            require(copies and (real.flags.c_contiguous or real.flags.f_contiguous), UNALIGNED)
-        if (found := layout.classify(real)) is None:
-            raise Declined("an array's elements overlap each other")
-        if any(home.written and home.overlaps(real) for home in self.homes()):
-            raise Overlap("it reads an array that shares memory with one that was written")
-        order, packing, stretched = found
-        known = self.heap.source_of(real)
-        if packing != "contiguous":  # the launcher lets any order through
-            self.program.check("{}({}) == {}", layout.classify, known, found)
-        number = next(self._lift_numbers)
-        shape = [self._dimension(known, number, axis) for axis in range(real.ndim)]
-        home = Buffer(known, packing)
-        array = self._lifted[id(real)] = LazyArray.whole(Storage(layout.permute(shape, order), real.dtype, order, home))
-        if packing != "contiguous":
-            array.strides = tuple(stride // real.itemsize for stride in real.strides)
-        read_only = real.__array_interface__["data"][1]  # asking `flags` warns for a result of `np.broadcast_arrays`
-        array.ticket.value, array.writeable = real, not (read_only or stretched)
-        array.storage.read()
-        return array
-
     def lazy(self, array: Any) -> LazyArray:
         """A lazy array that has not settled, for a lazy or a real one."""
         if type(array) is LazyArray and not array.settled:
             return array
-        return self.lift(np.asarray(array.reveal() if type(array) is LazyArray else array))
-
-    def _dimension(self, array: Known, number: int, axis: int) -> Size:
-        length: int = array.value.shape[axis]
-        if length < 2:
-            return length
-        few_long_rows = length < _FEW_ROWS and array.value.size >= length * _LONG_ROW  # such as x, y and z
-        if (axis or few_long_rows) and len(self._extents_seen) < 4096:
-            key = number, array.value.ndim, axis
-            if self._extents_seen.setdefault(key, length) == length:
-                return length
-            self._extents_seen[key] = None
-        return self.symbols.bind(self.program.let(length, "{}.shape[{}]", array, axis, role="pure"), 2)
+        return self.homes.lift(np.asarray(array.reveal() if type(array) is LazyArray else array))
 
     def check_assumptions(self) -> None:
         """Declines if the graph has just assumed something about sizes that is false in this call."""
@@ -278,7 +230,7 @@ class Trace:
         if not (self._watched or self.journal or self.graph.nodes):
             return
         # A handler would commit again. That is harmless if the first commit only copied finished results home.
-        if any(home.changed for home in self.homes()) and self.could_be_caught():
+        if any(home.changed for home in self.homes) and self.could_be_caught():
             self._flush(commit=False)
         self.half_committed = True
         self._flush(commit=True)
@@ -351,7 +303,8 @@ class Trace:
         self.journal.clear()
         self.ledger.commit(launched=launched)
         self.symbols.keep(sizes.symbols(*(size for array in kept for size in array.sizes())))
-        self._lifted, self.segment = {}, Segment(self.program)
+        self.homes.clear()
+        self.segment = Segment(self.program)
         self.commits += 1
 
     def settle_late(self, storage: Storage) -> None:
@@ -368,7 +321,7 @@ class Trace:
         storages = _storages(alive)
         written = [s for s in storages if commit and s.home and s.written]
         computed = [s for s in storages if s.changed and not (commit and s.home)]
-        for storage in self.homes() if written else ():  # so that the launcher compares them all for overlap
+        for storage in self.homes if written else ():  # so that the launcher compares them all for overlap
             assert storage.home is not None
             parameter = storage.parameter(storage.home)
             if storage.written:
@@ -466,10 +419,3 @@ def _storages(alive: list[Pending]) -> list[Storage]:
 
 def _logical_axes(order: layout.Order) -> layout.Order:
     return () if order == layout.c_order(len(order)) else layout.inverse(order)
-
-
-def require_dtype(dtype: DType) -> DType:
-    if dtype.type not in _SCALAR_TYPES or not dtype.isnative or dtype.metadata is not None:
-        raise Declined(f"the dtype {dtype} does not compile")
-    require(dtype.kind != "c" or current().allows_complex, "it does not compile for complex numbers")
-    return dtype
