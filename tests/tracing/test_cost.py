@@ -111,3 +111,9 @@ def test_a_long_loop_over_little_data_compiles_nothing():
     rows, jitted = np.random.default_rng(0).random((60, 5)), plait.jit(gram)
     assert np.array_equal(jitted(rows), gram(rows))
     assert plait.stats(jitted).launches == 0
+
+
+def test_a_lone_sum_of_products_is_left_to_blas_if_that_needs_no_copy():
+    wide = np.ones((300, 600))
+    levels = [plait.explain(lambda x: np.tensordot(x, x), x).level for x in (wide, wide[:, ::2], wide[:, :300])]
+    assert levels == ["numpy", "numpy", "replay"]

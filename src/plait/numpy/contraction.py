@@ -29,6 +29,12 @@ class Factor(NamedTuple):
     labels: Sequence[Hashable]  # one for each axis; None where an axis of length 1 is broadcast
 
 
+def _is_evenly_spaced(x: LazyArray) -> bool:
+    """Whether NumPy can view it as a vector, in this call."""
+    steps = list(map(estimate, x.strides))
+    return all(steps[axis - 1] == steps[axis] * estimate(x.shape[axis]) for axis in range(1, x.ndim))
+
+
 class Contraction:
     """Axes with the same label run together. Those whose label is not `kept` are summed."""
 
@@ -56,10 +62,13 @@ class Contraction:
     def streams_in_blas(self) -> bool:
         """Whether BLAS would read these vectors, or this matrix and vector, as they lie and as fast as a kernel."""
         arrays = [factor.array for factor in self.factors]
-        if sum(x.ndim for x in arrays) > 3 or min(map(estimate, self.extents.values()), default=0) < _LONG_AXIS:
-            return False
         alike = len({x.dtype for x in arrays}) == 1 and arrays[0].dtype.kind == "f"
-        return alike and all(x.node_in(x.order).attributes.get("layout") == "contiguous" for x in arrays if x.ndim > 1)
+        if not alike or min(map(estimate, self.extents.values()), default=0) < _LONG_AXIS:
+            return False
+        if not self.kept and len({tuple(factor.labels) for factor in self.factors}) == 1:
+            return all(map(_is_evenly_spaced, arrays))
+        dense = all(x.node_in(x.order).attributes.get("layout") == "contiguous" for x in arrays if x.ndim > 1)
+        return dense and sum(x.ndim for x in arrays) <= 3
 
     def _small_extents(self) -> dict[Hashable, int]:
         """The leading axis of a 3 by 3 matrix is a symbol like any other, but its kernel should know the length."""
