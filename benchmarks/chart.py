@@ -13,7 +13,7 @@ from benchmarks.workloads import SIZES
 def draw(results: Results, path: Path) -> None:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "plait", "font.size": 9}
     figure, axes = plt.subplots(figsize=(7, 5.5), layout="constrained")
-    programs = [program for family in FAMILIES.values() for program in family]
+    programs = [*FAMILIES["dense"], *FAMILIES["irregular"]]
     for (size, n), marker in zip(SIZES.items(), "^so", strict=True):
         ratios = speedups(at_size(results.warm, size))
         axes.plot(
