@@ -7,7 +7,9 @@ import pytest
 from compiler.test_random_graphs import assert_same_run
 from random_graphs import LENGTHS, RandomGraph
 
+from plait.codegen.cuda.arguments import Signature
 from plait.compiler import Executable, Target
+from plait.compiler.executable import plan_graph
 from plait.ir import ops
 from plait.ir.graph import Graph
 from plait.ir.sizes import Symbol, positions
@@ -80,3 +82,12 @@ def test_sizes_and_flags_come_back_in_one_copy(machine):
     results = Executable(graph, CUDA).launch(np.arange(5), np.arange(6), np.arange(7))
     assert [result.tolist() for result in results] == [[4, 5], [4, 5, 6]]
     assert machine.count("download") == 1 + 2  # and one for each result
+
+
+def test_a_broadcast_argument_too_long_to_count_does_not_fit():
+    graph = Graph()
+    x = graph.parameter("x", (Symbol("n").size,), "u1", "strided")
+    graph.returns(graph.add("reduce", x, combiner="add", axes=(0,)))
+    signature = Signature(plan_graph(graph, Target(cuda=True)))
+    short, long = ([np.broadcast_to(np.uint8(1), length)] for length in (5, 2**62))
+    assert signature.accept(short)["n"] == 5 and signature.accept(long) is None

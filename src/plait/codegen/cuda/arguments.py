@@ -13,7 +13,7 @@ from plait.codegen.cuda.formulas import Known, formula
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.plan import Limit, Plan, Require, Step
-from plait.ir.primitives import INT64, DType
+from plait.ir.primitives import INT64, LONGEST_ARRAY, DType
 from plait.ir.sizes import Symbol
 
 RECENT_SIZES = 64
@@ -77,7 +77,8 @@ class Signature:
             if isinstance(layout, _Layout):
                 extents += (*layout.shape, 2) if parameter.attributes.get("paired") else layout.shape
         known: Known = {symbol.name: extents[at] for at, symbol in self._symbols}
-        if any(extents[at] < symbol.minimum for at, symbol in self._symbols) or self._extents(known) != extents:
+        in_range = all(symbol.minimum <= extents[at] < LONGEST_ARRAY for at, symbol in self._symbols)
+        if not in_range or self._extents(known) != extents:  # a broadcast array may be longer than any memory
             return None
         return known if min(self._must_fit(known), default=0) >= 0 else None
 
