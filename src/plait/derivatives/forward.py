@@ -99,7 +99,7 @@ def _tangent(graph: Graph, node: Node, tangents: Mapping[Node, Tangent]) -> Tang
         return _sum(graph, [rule(Real(graph, known[x]), *values).node for rule, x in rules if rule and x in known])
     if node.op == "result":
         return _of_result(graph, node, known)
-    filled = [known.get(x) or ops.full(graph, x.shape, 0, x.dtype) for x in data]
+    filled = [known.get(x) or ops.zeros_like(graph, x) for x in data]
     if node.op == "variable":
         return filled[0]
     if node.attributes.get("combiner", "add") not in ("add", "assign"):

@@ -40,7 +40,7 @@ def add_up(graph: Graph, terms: Sequence[Term], like: Node) -> Node:
     parts = [Placed(values, at) for (_, at), values in placed.items()]
     if parts and not dense and (joined := _side_by_side(graph, parts, like)):
         dense, parts = [joined], []
-    total = functools.reduce(add, dense) if dense else ops.full(graph, like.shape, 0, like.dtype)
+    total = functools.reduce(add, dense) if dense else ops.zeros_like(graph, like)
     is_zero = not dense
     for values, at in parts:
         summed = values if is_zero else add(ops.view(graph, total, values.shape, at), values)

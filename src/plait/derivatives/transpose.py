@@ -93,7 +93,7 @@ def _transposed(graph: Graph, node: Node, at: int, cotangent: Node) -> Term:
         case "update" if at:
             return ops.view(graph, cotangent, x.shape, node["index"])
         case "update":
-            return graph.add("update", cotangent, _zeros(graph, node.inputs[1]), index=node["index"])
+            return graph.add("update", cotangent, ops.zeros_like(graph, node.inputs[1]), index=node["index"])
         case "assemble":
             return ops.view(graph, cotangent, x.shape, ops.box(node["corners"][at], x.shape))
         case "reduce":
@@ -118,10 +118,6 @@ def _transposed(graph: Graph, node: Node, at: int, cotangent: Node) -> Term:
     return cotangent
 
 
-def _zeros(graph: Graph, like: Node) -> Node:
-    return ops.full(graph, like.shape, 0, like.dtype)
-
-
 def _flip(graph: Graph, x: Node, axis: int) -> Node:
     at = positions(x.shape)
     return ops.view(graph, x, x.shape, (*at[:axis], x.shape[axis] - 1 - at[axis], *at[axis + 1 :]))
@@ -132,7 +128,7 @@ def _of_scatter(graph: Graph, node: Node, at: int, cotangent: Node) -> Node:
     assigns = node["combiner"] == "assign"
     if not at:
         return (
-            graph.add("scatter", cotangent, _zeros(graph, values), *indices, combiner="assign")
+            graph.add("scatter", cotangent, ops.zeros_like(graph, values), *indices, combiner="assign")
             if assigns
             else cotangent
         )

@@ -20,7 +20,7 @@ from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Fixed, current, kind_of
 from plait.tracing.heap import is_atom
 from plait.tracing.layout import Order
-from plait.tracing.levels import Forward, derived, node_of
+from plait.tracing.levels import Forward, Level, derived, node_of
 
 _FLOATS = (np.dtype("f4"), np.dtype("f8"))
 _PLAIN = (np.ndarray, np.generic, int, float, complex, slice, enum.Enum, FunctionType, np.random.Generator)
@@ -89,6 +89,10 @@ def _without_aux(result: Any, has_aux: Any) -> tuple[Any, tuple[Any, ...]]:
     return invoke(operator.getitem, result, 0), (invoke(operator.getitem, result, 1),)
 
 
+def _closed[Carrier](level: Level[Carrier], results: dict[int, LazyArray]) -> dict[int, Carrier | None]:
+    return dict(zip(results, level.close([current().lazy(y).node for y in results.values()]), strict=True))
+
+
 def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: Any) -> tuple[Any, ...]:
     if not all(kind_of(given) in (tuple, list) for given in (primals, tangents)):
         raise TypeError("jvp needs its primals and its tangents in tuples or lists")
@@ -105,7 +109,7 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: Any)
         result, aux = _without_aux(invoke(function, *_arguments(structure, leaves, variables)), has_aux)
         leaves, structure = nests.flatten(result)
         results = _inexact(leaves)
-        found = dict(zip(results, level.close([trace.lazy(y).node for y in results.values()]), strict=True))
+        found = _closed(level, results)
 
     def tangent(at: int) -> LazyArray | None:
         if at not in results:
@@ -153,10 +157,8 @@ def _record(call: Callable[..., Any], primals: Any, has_aux: Any) -> Recording:
         result, aux = _without_aux(call(*arguments), has_aux)
         leaves, made.results = nests.flatten(result)
         results, made.outputs = _inexact(leaves), [None] * len(leaves)
-        for (at, y), slot in zip(
-            results.items(), level.close([trace.lazy(y).node for y in results.values()]), strict=True
-        ):
-            made.outputs[at] = None if slot is None else (slot, y.dtype)
+        for at, slot in _closed(level, results).items():
+            made.outputs[at] = None if slot is None else (slot, results[at].dtype)
     return Recording(result, made, trace.heap.adopt(level.saved), aux)
 
 

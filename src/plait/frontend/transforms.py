@@ -49,24 +49,14 @@ def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
 ) -> Callable[..., Any]:
     """The function that gives `fun`'s value, which is one float, and its gradient by the arguments `argnums`."""
-    options = _options(fun, argnums, has_aux, allow_int)
-
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        return _apply("value_and_grad", fun, options, *args, **kwargs)
-
-    return _named_after(fun, differentiated)
+    return _differentiated("value_and_grad", fun, _options(fun, argnums, has_aux, allow_int))
 
 
 def grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
 ) -> Callable[..., Any]:
     """Like `value_and_grad`, without the value. With `has_aux` it gives the gradient and the auxiliary data."""
-    options = _options(fun, argnums, has_aux, allow_int)
-
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        return _apply("grad", fun, options, *args, **kwargs)
-
-    return _named_after(fun, differentiated)
+    return _differentiated("grad", fun, _options(fun, argnums, has_aux, allow_int))
 
 
 def stop_gradient[T](value: T) -> T:
@@ -80,6 +70,13 @@ def _options(fun: Any, argnums: Any, has_aux: bool, allow_int: bool) -> Options:
     several = isinstance(argnums, (tuple, list, range))
     numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
     return Options(numbers, bool(has_aux), bool(allow_int))
+
+
+def _differentiated(transform: str, fun: Callable[..., Any], options: Options) -> Callable[..., Any]:
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        return _apply(transform, fun, options, *args, **kwargs)
+
+    return _named_after(fun, differentiated)
 
 
 def _named_after(fun: Any, differentiated: Callable[..., Any]) -> Callable[..., Any]:

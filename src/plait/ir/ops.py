@@ -46,6 +46,10 @@ def full(graph: Graph, shape: Shape, value: Any, dtype: Any = None) -> Node:
     return broadcast_to(graph, literal(graph, value, dtype), shape)
 
 
+def zeros_like(graph: Graph, x: Node) -> Node:
+    return full(graph, x.shape, 0, x.dtype)
+
+
 def convert(graph: Graph, x: Node, dtype: Any) -> Node:
     return x if x.dtype == dtype else graph.add("convert", x, dtype=np.dtype(dtype))
 

@@ -100,7 +100,7 @@ def _pull_through(piece: Piece, saved: Sequence[Any], cotangents: dict[Slot, Any
     seeds = [copies[node] for node in piece.inputs]
     for slot, seed, found in zip(piece.inputs.values(), seeds, transpose(graph, seeds, given), strict=True):
         if found or slot in piece.variables:
-            cotangents[slot] = derived(found or ops.full(graph, seed.shape, 0, seed.dtype))
+            cotangents[slot] = derived(found or ops.zeros_like(graph, seed))
 
 
 def fitted(array: LazyArray, shape: sizes.Shape) -> Node:
