@@ -71,9 +71,8 @@ def median_seconds(fresh_call: Callable[[], Callable[[], Any]], writes: bool = F
             return median(samples)
 
 
-def copy_bandwidth(size: int = 2**28) -> float:
-    """Bytes read plus bytes written per second, when every core copies its part of an array too large for the cache."""
-    cores = cpu_count() or 1
+def copy_bandwidth(cores: int = cpu_count() or 1, size: int = 2**28) -> float:
+    """Bytes read plus bytes written per second, when each core copies its part of an array too large for the cache."""
     sources, targets = (np.array_split(np.ones(size, np.uint8), cores) for _ in range(2))
     with ThreadPoolExecutor(cores) as pool:
         copy = partial(pool.map, np.copyto, targets, sources)

@@ -1,4 +1,4 @@
-"""The options that both commands take."""
+"""The options that the commands share."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,19 +11,15 @@ FAMILIES = {
 }
 
 
-def common_parser(command: str, description: str | None, time_limit: float) -> ArgumentParser:
+def common_parser(command: str, description: str | None, time_limit: float | None = None) -> ArgumentParser:
     parser = ArgumentParser(f"python -m {command}", description=description)
     which = parser.add_mutually_exclusive_group()
     which.add_argument("-p", "--programs", nargs="+", choices=WORKLOADS, metavar="NAME", help="any of: %(choices)s")
     which.add_argument("-f", "--family", choices=FAMILIES)
     parser.add_argument("--strict", action="store_true", help="give plait strict=True")
-    parser.add_argument(
-        "--time-limit",
-        type=float,
-        default=time_limit,
-        metavar="SECONDS",
-        help="for one measurement, compiling included (default: %(default)s)",
-    )
+    if time_limit is not None:
+        meaning = "for one measurement, compiling included (default: %(default)s)"
+        parser.add_argument("--time-limit", type=float, default=time_limit, metavar="SECONDS", help=meaning)
     return parser
 
 
