@@ -145,9 +145,10 @@ def cumsum(a: Array, prepend_zero: bool = False) -> Array:
     """The running totals, in the dtype of `a`. Raises `OverflowError` if one does not fit."""
     a = _ids(a, "a")
     totals = np.cumsum(a, dtype=a.dtype)
-    # A sum has wrapped if its sign is that of neither term.
-    wrapped = ((totals - a) ^ totals) & (a ^ totals) < 0
-    ensure(~wrapped, OverflowError, "the total at position {} does not fit the dtype", np.arange(len(a)))
+    # A sum has wrapped if its sign is that of neither term. To join the bits is cheaper than to compare each.
+    signs = ((totals - a) ^ totals) & (a ^ totals)
+    complaint = "the total at position {} does not fit the dtype"
+    ensure(np.bitwise_or.reduce(signs) >= 0, OverflowError, complaint, np.logical_and.accumulate(signs >= 0).sum())
     return np.concatenate((np.zeros(1, a.dtype), totals)) if prepend_zero else totals
 
 

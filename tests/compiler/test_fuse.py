@@ -86,3 +86,20 @@ def test_an_array_that_may_be_empty_is_not_read_ahead_of_the_loop(function):
 
 def test_several_masks_share_their_count_and_their_write():
     assert len(plan_of(lambda x: (x[x < -1], x[x > 0], x[x > 1]), X).kernels) == 2
+
+
+@pytest.mark.parametrize("n", [5, 70_001])
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        (lambda a: np.cumsum(a) - a, 2),
+        (lambda a: (np.cumsum(a) % 7).max(), 2),
+        (lambda a: ((totals := np.cumsum(a)), (totals > 9).any()), 2),
+        (lambda a: np.cumsum(a) - np.maximum.accumulate(a), 2),
+        (lambda a: np.cumsum(np.cumsum(a)), 3),
+        (lambda a: (totals := np.cumsum(a)) + totals[::-1], 3),
+        (lambda a: (totals := np.cumsum(a)) * totals[-1], 3),
+    ],
+)
+def test_a_scan_hands_each_total_to_the_kernel_that_needs_only_that(function, kernels, n):
+    assert len(plan_of(function, rng.integers(-9, 99, n)).kernels) == kernels

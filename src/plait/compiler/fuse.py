@@ -51,7 +51,7 @@ class Group:
 
     node: Node
     effects: list[Effect] = field(default_factory=list)
-    definitions: dict[Element, Compute | Number | Fold] = field(default_factory=dict)  # all others are loaded
+    definitions: dict[Element, Compute | Number | Fold | Accumulate] = field(default_factory=dict)  # others are loaded
     followers: set[Group] = field(default_factory=set)  # the steps that must run later
     blocks: Size | None = None
     chunks: Size | None = None
@@ -234,7 +234,7 @@ class _Fuser:
             own = effect.statements[-1].element
             computed = isinstance(effect.statements[0], Store) and effect.statements[0].value == own
             # A kernel that needs only the element at hand can take it from the register.
-            loading = readers | {use.group for use in uses if not computed or use.element != own}
+            loading = readers | {x.group for x in uses if x.element != own or not (computed or _in_step(effect, x))}
             group = self._group_for(node, effect, loading, [use.group for use in uses])
             group.followers |= loading | {use.group for use in uses} - {group}
             for statement in effect.statements:
@@ -247,6 +247,8 @@ class _Fuser:
             elif node.op == "scan" and node.inputs[1:]:
                 self.carried.add(node.inputs[1])
                 self._read(node.inputs[1], group)
+                if isinstance(step := effect.statements[0], Accumulate) and any(use.group is group for use in uses):
+                    group.definitions[own] = step
         self._load(use for use in uses if use.element not in use.group.definitions)
         if node.op == "empty":
             self.groups.append(group := Group(node, followers=readers))
@@ -290,6 +292,13 @@ def _reads_along_rows(use: Use) -> bool:
     others = [atom for atom in sizes.atoms(rest) if isinstance(atom, Varying)]
     plain = isinstance(loop, sizes.Index) and isinstance(step, int) and loop not in sizes.atoms(*rows)
     return plain and not others
+
+
+def _in_step(effect: Effect, use: Use) -> bool:
+    """Whether `effect` is a parallel scan of a vector, and the kernel of `use` has that loop and no other."""
+    is_parallel_scan = use.element.node.op == "scan" and len(use.element.node.inputs) > 1
+    is_flat = len(effect.loops) == 1 and level_of(*use.element.at) == 0
+    return is_parallel_scan and is_flat and all(other.loops == effect.loops for other in use.group.effects)
 
 
 def _fits(group: Group, effect: Effect) -> bool:

@@ -76,6 +76,8 @@ class _Nester:
                     found = list(operands)
                 case Number(_, value):
                     found = _indices(value)
+                case Accumulate(_, operand):
+                    found = [operand]
                 case Fold(loops, step):
                     found = _Sink(loops, step, 0).needs
                 case _:
@@ -133,7 +135,8 @@ class _Nester:
                     plain.append(definition)
             body += [*self._loops(level + 1, steps, rows), *plain]
         body += self._loops(level + 1, [sink for sink in sinks if sink.loops], rows)
-        body += [sink.statement for sink in sinks if not sink.loops]
+        last = [sink.statement for sink in sinks if not sink.loops]
+        body += [each for each in last if each is not self.definitions.get(each.element)]  # such a scan came earlier
 
         if loop and isinstance(loop.variable, Index):
             for elements in by_stage.values():

@@ -29,11 +29,11 @@ def _split(graph: Graph, node: Node, _: Node) -> Node | None:
         case "scatter" if node["combiner"] != "assign":
             return _scatter_into_constant(graph, node)
         case "scan" if node.dtype.kind != "f":  # floats keep NumPy's order
-            return scan_with_total(graph, node)
+            return _scan_with_total(graph, node)
     return None
 
 
-def scan_with_total(graph: Graph, node: Node) -> Node | None:
+def _scan_with_total(graph: Graph, node: Node) -> Node | None:
     """The total's partial results tell each part of a scan over a whole array where it starts."""
     if len(node.inputs) > 1 or product(node.shape) != node.shape[node["axis"]]:
         return None
