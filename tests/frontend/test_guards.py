@@ -124,6 +124,46 @@ def test_new_objects_of_the_same_make_replay():
     assert plait.stats(jitted).traces == 1
 
 
+class Comparable(type):
+    def __eq__(cls, other):
+        return cls is other
+
+    __hash__ = type.__hash__
+
+
+@pytest.mark.parametrize(
+    ("use", "first", "second"),
+    [
+        (lambda edges: sum(i * j for i, j in edges), frozenset({(1, 2)}), frozenset({(2, 3)})),
+        (len, frozenset(range(100)), frozenset(range(200))),
+        (lambda kind: kind.gain, Comparable("A", (), {"gain": 2}), Comparable("B", (), {"gain": 3})),
+        (lambda draw: draw(6), np.random.rand, np.random.randn),
+        (lambda make: make(1).random(), np.random.default_rng, np.random.RandomState),
+        (lambda test: test(X), np.iterable, lambda x: 5),
+    ],
+)
+def test_another_object_of_the_same_type_is_told_apart(use, first, second):
+    jitted = plait.jit(lambda x, given: x * use(given), strict=True)
+    for given in (first, second, first, second):
+        np.random.seed(0)
+        expected = X * use(given)
+        np.random.seed(0)
+        assert np.array_equal(jitted(X, given), expected)
+
+
+def test_an_iterator_that_the_call_makes_reads_nothing_unguarded():
+    class Scaled:
+        def __init__(self, x):
+            self.x = x
+
+        def __next__(self):
+            return self.x * gain
+
+    jitted = plait.jit(lambda x: next(Scaled(x + 1)))
+    for gain in (1, 2):
+        assert np.array_equal(jitted(X), (X + 1) * gain)
+
+
 def test_one_array_as_two_arguments():
     def f(a, b):
         a += 1

@@ -1,12 +1,14 @@
 """Each kind of instruction keeps its meaning once instrumented."""
 
 import argparse
+import builtins
 import collections
 import dataclasses
 import difflib
 import enum
 import fractions
 import functools
+import inspect
 import json.decoder
 import math
 import statistics
@@ -354,6 +356,44 @@ def statements_that_are_not_instrumented(x, k):
     return defining(x * 2), resizing(), (lambda y: locals())(x * k)
 
 
+@replayed
+def attributes_of_the_class_alone(x, k):
+    names = "__call__", "__dict__", "__name__", "mro", "shape", "__len__"
+    return x * 2, [hasattr(y, name) for y in (x, x + 1, x.sum(), k) for name in names], getattr(x, "__name__", "array")
+
+
+@replayed
+def sorting_keeps_the_items(x, k):
+    row = [k, len(x)]
+    rows = sorted([row, [1, 2]], reverse=True)
+    row.append(0)
+    return x * 2, rows, sorted([(k, [len(x)]), (1, [])]), sorted([x.max(), x.min()])
+
+
+@replayed
+def sets_keep_their_order(x, k):
+    members = {8, 1, 16, 3, 40, 64, 33}
+    return x * 2, list(members), list({*members}), list(set(members)), list(members | {0})
+
+
+def named(ab, cd):
+    pass
+
+
+@retraced
+def a_dict_of_another_mapping(x, k):
+    return x * 2, list(dict(inspect.signature(named).parameters))
+
+
+@retraced
+def an_ended_iterator_stays_ended(x, k):
+    items = [k]
+    steps = iter(items)
+    seen = list(steps)
+    items += [1, 2]
+    return x * 2, seen, list(collections.deque(steps))
+
+
 ARGUMENTS = np.arange(1.0, 7.0), 3
 
 
@@ -368,10 +408,15 @@ def test_python_on_changing_arguments(function):
     agrees_on(function, [ARGUMENTS, (np.arange(2.0, 11.0), 2), (np.ones(5), 0)], strict=False)
 
 
-@pytest.mark.parametrize("function", RETRACED[:-1])
+@pytest.mark.parametrize("function", [f for f in RETRACED if f is not statements_that_are_not_instrumented])
 def test_python_that_retraces(function):
     agrees_on(function, [ARGUMENTS])
     assert plait.explain(plait.jit(function, strict=True), *ARGUMENTS).level == "retrace"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="it needs frozendict")
+def test_a_dict_of_a_frozendict():
+    agrees(lambda x, options: x * dict(options)["by"], np.ones(3), builtins.frozendict(by=2))
 
 
 def loops(x, k):

@@ -79,9 +79,11 @@ def _ways(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[
         return [plain.calculate]
     ways: list[Callable[..., Any]] = [_handle] if handles.get(function) else []
     if implements.get(function) and _concerns_numpy(function, args):
-        return [*ways, _record]
-    if plain.is_pure(function, args):
-        return [*ways, plain.evaluate]
+        ways.append(_record)
+    elif plain.is_pure(function, args):
+        ways.append(plain.evaluate)
+    if ways and (outside := current().heap.original(function)):  # these ways follow from its identity
+        current().program.expect(outside)
     if ways or is_a(function, (Method, Attribute)):
         return ways
     kind = type if is_a(function, type) else type(function)

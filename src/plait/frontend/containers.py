@@ -157,8 +157,8 @@ def _dict(source: Any = (), /, **items: Any) -> Any:
 
 @handles(set)
 def _set(source: Any = (), /) -> Any:
-    source = tuple(consumed(source)) if type(source) is dict else source
-    require(type(source) in (tuple, list, set, range, str))
+    source = _adopt(dict.fromkeys(consumed(source))) if type(source) is dict else source
+    require(type(source) in (tuple, list, dict, set, range, str))
     return _adopt(set(frozen(source)))
 
 
@@ -210,7 +210,11 @@ def _update(mapping: Any, /, *args: Any, **items: Any) -> None:
     require(_is_local(mapping, dict) and len(args) < 2)
     pairs: Any = ()
     for source in args:
-        pairs = contents(source).items() if type(source) is dict else map(_pair, list(consumed(source)))
+        if type(source) in DICTS:
+            pairs = contents(source).items()
+        else:
+            require(not hasattr(kind_of(source), "keys"))
+            pairs = map(_pair, list(consumed(source)))
     for key, value in [*pairs, *items.items()]:
         invoke(operator.setitem, mapping, key, value)
 

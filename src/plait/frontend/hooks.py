@@ -205,7 +205,10 @@ def key(value: Any) -> Any:
     return escape("it hashes an object", value)
 
 
-def keys(values: Any) -> list[Any]:
+def keys(values: Any) -> Any:
+    if type(values) in (set, frozenset):  # merging a set gives another order than adding its members does
+        with contextlib.suppress(Declined):
+            return frozen(values)
     return list(map(key, iterate(values)))
 
 

@@ -42,8 +42,9 @@ class Cursor(StandIn):
             return next(self.reveal())
         if self._real is not None:
             return invoke(next, self._real)
+        item = next(self._steps)
         self._taken += 1
-        return next(self._steps)
+        return item
 
     @property
     def kind(self) -> type:
@@ -69,6 +70,11 @@ class _Foreign(Cursor):
         return functools.partial(invoke, getattr(self._real, name))
 
 
+def is_local_generator(value: Any) -> bool:
+    """Whether the traced code made it, so that its own code is instrumented."""
+    return type(value) is types.GeneratorType and current().heap.is_local(value)
+
+
 def length_of(iterator: Any) -> int | None:
     return iterator.length if type(iterator) is Cursor else None
 
@@ -86,7 +92,12 @@ def _cursor_over(container: Any, steps: Iterator[Any], like: Any = None, length:
     kind = type(iter(container if like is None else like))
     if type(container) in (range, tuple, list, str):
         length = len(container[: sys.maxsize])
-    return Cursor(steps, kind, lambda taken: _advanced(iter(_revealed(container)), taken), length)
+
+    def rest(taken: int) -> Iterator[Any]:
+        has_ended = type(steps) is types.GeneratorType and steps.gi_frame is None  # for good, though a list may grow
+        return _advanced(iter(_revealed(container)), sys.maxsize if has_ended else taken)
+
+    return Cursor(steps, kind, rest, length)
 
 
 class DictView(StandIn):
@@ -116,14 +127,14 @@ def iterate(value: Any) -> Any:
 
 def delegate(value: Any) -> Any:
     """What `yield from` passes its caller's requests on to."""
-    return value if type(value) is types.GeneratorType and current().heap.is_local(value) else iterate(value)
+    return value if is_local_generator(value) else iterate(value)
 
 
 def _known_iterator(value: Any) -> Iterator[Any]:
     """Declines if iterating could run foreign code."""
-    value, heap = unsettled(value), current().heap
+    value = unsettled(value)
     kind = type(value)
-    if is_a(value, Cursor) or (kind is types.GeneratorType and heap.is_local(value)):
+    if is_a(value, Cursor) or is_local_generator(value):
         return value  # type: ignore[no-any-return]
     if kind in (range, str, bytes, frozenset) or is_tuple(value):
         return _cursor_over(value, iter(value))
@@ -184,12 +195,12 @@ def _iter(value: Any, /, *sentinel: Any) -> Any:
 
 @handles(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    require(is_a(iterator, Cursor) or current().heap.is_local(iterator))
+    require(is_a(iterator, Cursor) or is_local_generator(iterator))
     return next(iterator, *default)
 
 
 def _resume(name: str, generator: Any, /, *args: Any) -> Any:
-    require(type(generator) is types.GeneratorType and current().heap.is_local(generator))
+    require(is_local_generator(generator))
     return getattr(generator, name)(*args)
 
 
@@ -244,7 +255,9 @@ def _list(iterable: Any = (), /) -> Any:
 @handles(sorted)
 def _sorted(iterable: Any, /, *, reverse: Any = False) -> Any:
     require(type(iterable) in (tuple, list, set, dict))
-    return current().heap.adopt(sorted(snapshot(tuple(consumed(iterable))), reverse=frozen(reverse)))
+    items = tuple(consumed(iterable))
+    order = sorted(range(len(items)), key=snapshot(items).__getitem__, reverse=frozen(reverse))
+    return current().heap.adopt([items[at] for at in order])
 
 
 def _is_array(value: Any) -> bool:

@@ -76,7 +76,8 @@ def _getattr(owner: Any, name: Any, /, *default: Any) -> Any:
 def _hasattr(owner: Any, name: Any, /) -> bool:
     require(type(name) is str)
     if type(owner) in (LazyArray, np.ndarray):
-        return hasattr(kind_of(owner), name)
+        require(name != "mT")  # which raises for a vector
+        return current().heap.in_class(kind_of(owner), name) is not ABSENT
     value = _look_up(owner, name)
     require(type(value) is not Call)
     return value is not ABSENT
@@ -114,8 +115,7 @@ def _look_up(owner: Any, name: str) -> Any:
 
 
 def _of_array_or_number(owner: Any, kind: type, name: str) -> Any:
-    found = getattr(kind, name, ABSENT)
-    if found is ABSENT:
+    if (found := current().heap.in_class(kind, name)) is ABSENT:
         return found
     if type(found) in _BUILTIN_METHODS:
         return types.MethodType(Method(name), owner)

@@ -113,7 +113,10 @@ def snapshot(value: Any, *, freeze: bool = False, hashable: bool = False) -> Any
         return slice(*map(copy, (value.start, value.stop, value.step)))
     require(kind in (list, dict, set) and not hashable)
     held = contents(value)
-    return {key: copy(item) for key, item in held.items()} if kind is dict else kind(map(copy, held))
+    if kind is dict:
+        return {key: copy(item) for key, item in held.items()}
+    items = list(map(copy, held))
+    return held if kind is set else items  # a set's members are real, and a new set could have another order
 
 
 def frozen(value: Any, *, hashable: bool = False) -> Any:
@@ -126,7 +129,7 @@ def frozen_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def contents(container: Any) -> Any:
-    """A list, dict or set that may be read without a hook: itself if it is local, and otherwise a guarded copy."""
+    """A list, dict or set that may be read without a hook: itself if it is local, or else what guards have read."""
     heap = current().heap
     if heap.is_local(container):
         return container
@@ -134,7 +137,7 @@ def contents(container: Any) -> Any:
     if type(container) is list:
         return [heap.read_item(container, at) for at in range(heap.ask(len, container))]
     keys = keys_of(container)
-    return set(keys) if type(container) is set else {key: heap.read_item(container, key) for key in keys}
+    return container if type(container) is set else {key: heap.read_item(container, key) for key in keys}
 
 
 def keys_of(outside: Any) -> tuple[Any, ...]:

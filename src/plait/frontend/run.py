@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from types import GeneratorType
 from typing import Any
 
 from plait.frontend import containers, functions, numpy_code, objects, overloads, results  # noqa: F401  # tables of handlers
 from plait.frontend.calls import invoke
+from plait.frontend.iteration import is_local_generator
 from plait.ir.graph import Source
 from plait.tracing.context import Abandoned, is_interruption
 from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet, set_error_mode
@@ -71,7 +71,7 @@ def _start(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def _finish(trace: Trace, result: Any) -> Any:
-    if type(result) is GeneratorType and trace.heap.is_local(result):
+    if is_local_generator(result):
         trace.stop_recording("it returns a generator")
         trace.fall_back(result.__name__, "a generator's work runs after the call has ended")
         trace.abandon_if_possible()

@@ -180,10 +180,10 @@ class Heap:
             return slice(*(self.read_attribute(known, name) for name in ("start", "stop", "step")))
         if type(value) is types.MethodType:
             return types.MethodType(self.read_attribute(known, "__func__"), self.read_attribute(known, "__self__"))
+        if is_a(value, (frozenset, type)) or (is_tuple(value) and len(value) > LONGEST_GUARDED):
+            return program.expect(known)  # handlers read these with no guard, so a replay needs the very same one
         if not is_tuple(value):
             return value
-        if len(value) > LONGEST_GUARDED:
-            return program.expect(known)
         program.check("len({}) == {}", known, len(value))
         items = [self.admit(program.let(item, "{}[{}]", known, at)) for at, item in enumerate(items_of(value))]
         return make_tuple(type(value), *items)
