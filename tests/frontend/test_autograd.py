@@ -267,3 +267,15 @@ def test_a_stored_value_cannot_lose_its_gradient_unnoticed(store):
         stored("x * x")
     stored("plait.stop_gradient(x * x)").sum().backward()
     assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_a_dataclass_keeps_its_attributes_that_are_not_fields():
+    @dataclasses.dataclass
+    class Model:
+        weight: object
+        gain = 1.0
+
+    model = Model(torch.ones(2, requires_grad=True))
+    model.gain, model.bias = 3.0, torch.ones(2, requires_grad=True)
+    strict(lambda m: (m.weight * m.gain + m.bias).sum())(model).backward()
+    assert model.weight.grad.tolist() == [3, 3] and model.bias.grad.tolist() == [1, 1]

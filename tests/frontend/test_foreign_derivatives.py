@@ -4,8 +4,10 @@ import collections
 import functools
 import io
 import itertools
+import json
 import math
 import operator
+import statistics
 import types
 
 import numpy as np
@@ -59,6 +61,11 @@ def checked_and_saved(x):
     return x @ x
 
 
+def described(x):
+    io.StringIO().writelines([f"loss {x.sum():.3f}", str(x)])
+    return x @ x * float(str(plait.stop_gradient(x[0]) * 0 + 2.5))
+
+
 def many_steps_stacked(x):
     return (np.stack([x * at for at in range(70)]) ** 2).mean()
 
@@ -71,6 +78,7 @@ def many_steps_stacked(x):
         from_a_history,
         through_containers,
         checked_and_saved,
+        described,
         many_steps_stacked,
     ],
 )
@@ -102,6 +110,13 @@ def counted(x):
         lambda x: collections.UserList(x)[0],
         lambda x: Point._make(x[:2]).x,
         lambda x: sum(itertools.chain(x, x)),
+        lambda x: statistics.fmean(Point(float(x[0]), 1.0)),
+        lambda x: float(str(x[0])),
+        lambda x: float(str(x[0, ...])),
+        lambda x: float(f"{x[0]}e2"),
+        lambda x: float(f"{x[0]} {x[1]}".split()[1]),
+        lambda x: np.float64(repr(float(x[0]))),
+        lambda x: json.loads(json.dumps({"a": float(x[0])}))["a"],
     ],
 )
 def test_numbers_that_foreign_code_makes_are_not_constants(function):

@@ -212,3 +212,13 @@ def test_plait_never_imports_pytorch(run_python):
         print("torch" in sys.modules)
     """
     assert run_python(program) == "False"
+
+
+def test_a_dataclass_gets_the_attribute_that_the_call_adds():
+    @dataclasses.dataclass
+    class State:
+        x: object
+
+    state = State(torch.ones(2))
+    plait.jit(lambda state: setattr(state, "doubled", state.x * 2))(state)
+    assert torch.equal(state.doubled, state.x * 2)

@@ -355,3 +355,34 @@ def test_a_backward_pass_in_the_same_call_stores_nothing():
     [call] = spy.call_args_list
     plan = compiler.compile_graph(*call.args).plan
     assert len(plan.kernels) == len(plan.graph.outputs) == 1 and not temporaries(plan)
+
+
+@dataclasses.dataclass
+class Scaled:
+    weights: np.ndarray
+    gain = 1.0
+
+    def __post_init__(self):
+        self.mask = np.arange(len(self.weights)) > 0
+
+
+def test_a_dataclass_keeps_its_attributes_that_are_not_fields():
+    def loss(model):
+        return (model.weights * model.mask * model.gain).sum()
+
+    model = Scaled(np.ones(3))
+    for gain in (None, 3.0, 4.0):
+        if gain:
+            model.gain = gain
+        value, gradient = plait.value_and_grad(loss)(model)
+        assert value == loss(model) and np.array_equal(gradient.weights, model.mask * model.gain)
+        assert plait.jvp(loss, (model,), (Scaled(np.ones(3)),)) == (value, value)
+
+
+def test_stop_gradient_reaches_attributes_that_are_not_fields():
+    def loss(x):
+        model = Scaled(x)
+        model.gain = x * 2
+        return (plait.stop_gradient(model).gain * x).sum()
+
+    assert np.array_equal(plait.grad(loss)(np.ones(3)), [2, 2, 2])

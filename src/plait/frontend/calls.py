@@ -13,7 +13,7 @@ import numpy as np
 
 import plait.numpy  # noqa: F401  # fills the dispatch table
 from plait.frontend import plain
-from plait.frontend.foreign_derivatives import moved, only_moves, only_reports, watched
+from plait.frontend.foreign_derivatives import moved, only_moves, only_reports, reported, watched
 from plait.tracing import dispatch
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, is_a
@@ -155,6 +155,7 @@ def _foreign_while_differentiating(
     if id(function) in _PRINTS or only_reports(function, module):
         for level, before in zip(trace.levels, leaked, strict=True):
             level.leaked = before
+        call = functools.partial(reported, call, operands)
     elif only_moves(function, receiver, module):
         call = functools.partial(moved, name, call, receiver, operands)
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -77,8 +77,8 @@ def _inexact(leaves: Sequence[Any]) -> dict[int, LazyArray]:
     return {at: copied(leaf) for at, leaf in enumerate(leaves) if _dtype_of(leaf).kind in "fc"}
 
 
-def _arguments(structure: nests.Structure, leaves: list[Any], variables: dict[int, LazyArray]) -> Any:
-    return nests.rebuild(structure, (variables.get(at, leaf) for at, leaf in enumerate(leaves)))
+def _merged(leaves: list[Any], copies: dict[int, LazyArray]) -> Iterator[Any]:
+    return (copies.get(at, leaf) for at, leaf in enumerate(leaves))
 
 
 def _without_aux(result: Any, has_aux: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -106,7 +106,8 @@ def jvp(function: Callable[..., Any], primals: Any, tangents: Any, has_aux: Any)
             direction = copied(directions[at], variables[at].dtype)
             node = tape.fitted(direction, (x := trace.lazy(variables[at])).shape)
             level.watch(x, derived(ops.transpose(trace.graph, node, x.storage.order)))
-        result, aux = _without_aux(invoke(function, *_arguments(structure, leaves, variables)), has_aux)
+        arguments = nests.with_leaves(primals, _merged(leaves, variables))
+        result, aux = _without_aux(invoke(function, *arguments), has_aux)
         leaves, structure = nests.flatten(result)
         results = _inexact(leaves)
         found = _closed(level, results)
@@ -153,7 +154,7 @@ def _record(call: Callable[..., Any], primals: Any, has_aux: Any) -> Recording:
         for at in variables:
             level.watch(x := trace.lazy(variables[at]), at)
             made.variables[at] = at, _Kind(x.dtype, x.storage.order, variables[at].is_scalar)
-        arguments = _arguments(structure, leaves, variables)
+        arguments = nests.with_leaves(primals, _merged(leaves, variables))
         result, aux = _without_aux(call(*arguments), has_aux)
         leaves, made.results = nests.flatten(result)
         results, made.outputs = _inexact(leaves), [None] * len(leaves)
@@ -218,8 +219,8 @@ def grad(function: Callable[..., Any], options: Options, /, *args: Any, **kwargs
 
 
 def stop_gradient(value: Any) -> Any:
-    trace, (leaves, structure) = current(), nests.flatten(value)
+    trace, leaves = current(), nests.flatten(value)[0]
     frozen = _inexact(leaves)
     for storage in (trace.lazy(copy).storage for copy in frozen.values()):
         storage.write(variable(trace.graph, storage.read(), frozen=True))
-    return _arguments(structure, leaves, frozen)
+    return nests.with_leaves(value, _merged(leaves, frozen), stop_gradient)

@@ -6,19 +6,20 @@ import collections
 import functools
 import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from plait.derivatives.forward import Missing
 from plait.runtime import trees
-from plait.tracing.context import current
+from plait.tracing.context import current, is_a
 from plait.tracing.heap import is_atom
 from plait.tracing.losses import is_inexact
 from plait.tracing.table import name_of
 
 _HOLDERS = (tuple, list, dict, collections.deque, collections.OrderedDict, collections.defaultdict)
+_COLLECTIONS = (tuple, list, set, frozenset, collections.deque)
 _MAKE_HOLDERS = (
     *(collections.deque, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace, functools.partial),
     *(iter, itertools.chain, itertools.combinations, itertools.islice, itertools.pairwise, itertools.product),
@@ -44,6 +45,13 @@ def _is_among(function: Any, functions: tuple[Any, ...]) -> bool:
     return any(function is each for each in functions)
 
 
+def reported(call: Callable[[], Any], operands: Any) -> Any:
+    """Makes a call that `only_reports`, or one that formats its operand."""
+    if type(result := call()) is str:
+        current().levels.note_text([result], list(_leaves(operands)))
+    return result
+
+
 def moved(name: str, call: Callable[[], Any], receiver: Any, operands: Any) -> Any:
     """Makes a call that `only_moves`. If it loops over an array, the numbers that it keeps are new ones."""
     if name.lstrip(".") not in _MAY_LOOP:
@@ -51,15 +59,9 @@ def moved(name: str, call: Callable[[], Any], receiver: Any, operands: Any) -> A
     return watched(f"{name} does not compile", lambda: (call(), receiver), (receiver, operands), only_looks=True)[0]
 
 
-def _leaves(value: Any) -> list[Any]:
-    found, pending, seen = [], [value], set()
-    while pending:
-        if id(value := pending.pop()) not in seen:
-            seen.add(id(value))
-            parts = dict(enumerate(value)) if type(value) in (tuple, list, collections.deque) else trees.children(value)
-            found += [value] if parts is None else []
-            pending += parts.values() if parts else ()
-    return found
+def _leaves(value: Any) -> Iterator[Any]:
+    """Numbers too, since they are followed by identity."""
+    return trees.walk(value, lambda x: dict(enumerate(x)) if is_a(x, _COLLECTIONS) else trees.children(x))
 
 
 def _is_transparent(value: Any) -> bool:
@@ -76,11 +78,12 @@ def _taken_back(result: Any) -> Any:
 
 def watched(reason: str, call: Callable[[], Any], operands: Any, *, only_looks: bool) -> Any:
     """Makes the call. One that `only_looks` prints or stores its operands, and changes none."""
-    trace, given = current(), _leaves(operands)
+    trace, given = current(), list(_leaves(operands))
     missing = Missing(trace.source, reason)
     may_reach_anything = not all(map(_is_transparent, given))
     touched = {id(level): any(map(level.losses.of, given)) for level in trace.levels}
     result, unchanged = call(), set(map(id, given))
+    trace.levels.note_text(_leaves(result), given)
     for level in trace.levels:
         if not (touched[id(level)] or (level.leaked and may_reach_anything)):
             continue

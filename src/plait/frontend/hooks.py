@@ -212,6 +212,12 @@ def keys(values: Any) -> Any:
     return list(map(key, iterate(values)))
 
 
+def build_string(*parts: str) -> str:
+    text = "".join(parts)
+    current().levels.note_text([text], parts)
+    return text
+
+
 def build_dict(*items: Any) -> Any:
     return adopt(dict(zip(map(key, items[::2]), items[1::2], strict=True)))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from plait.frontend.calls import invoke
 from plait.tracing.context import StandIn, current, is_a
-from plait.tracing.heap import is_atom, make_tuple
+from plait.tracing.heap import is_atom, make_instance, make_tuple
 
 
 class Structure(NamedTuple):
@@ -37,11 +38,11 @@ def _children(value: Any) -> tuple[type, dict[Any, Any]] | None:
         return kind, {key: heap.read_item(value, key) for key in keys}
     if dataclasses.is_dataclass(kind):
         return kind, {field.name: invoke(getattr, value, field.name) for field in dataclasses.fields(value)}
-    if issubclass(kind, Mapping) and not heap.is_local(value):
+    if not issubclass(kind, Mapping):
+        return (list, dict(enumerate(value))) if kind is list else None
+    if not heap.is_local(value):
         current().effect(f"it reads a {kind.__name__}")
-    return (
-        (list, dict(enumerate(value))) if kind is list else (dict, dict(value)) if issubclass(kind, Mapping) else None
-    )
+    return dict, dict(value)
 
 
 def flatten(value: Any) -> tuple[list[Any], Structure]:
@@ -70,14 +71,30 @@ def leaves_like(structure: Structure, value: Any) -> list[Any]:
 
 def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, parts = structure
-    if kind is None:
+    return next(leaves) if kind is None else _container(kind, keys, [rebuild(part, leaves) for part in parts])
+
+
+def with_leaves(value: Any, leaves: Iterator[Any], change: Callable[[Any], Any] = lambda other: other) -> Any:
+    """Like `rebuild`, but a dataclass keeps its attributes that are not fields, after `change`."""
+    if (found := _children(value)) is None:
         return next(leaves)
-    values = [rebuild(part, leaves) for part in parts]
+    kind, parts = found[0], {key: with_leaves(part, leaves, change) for key, part in found[1].items()}
+    if dataclasses.is_dataclass(kind) and kind.__dictoffset__:
+        heap = current().heap
+        for name in _attribute_names(value) if heap.is_local(value) else heap.ask(_attribute_names, value):
+            # What a cached property has kept is made again, of the new leaves.
+            if name not in parts and type(heap.in_class(kind, name)) is not functools.cached_property:
+                parts[name] = change(invoke(getattr, value, name))
+    return _container(kind, tuple(parts), list(parts.values()))
+
+
+def _attribute_names(instance: Any) -> tuple[str, ...]:
+    return tuple(vars(instance))
+
+
+def _container(kind: type, keys: tuple[Any, ...], values: list[Any]) -> Any:
     if issubclass(kind, tuple):
         return make_tuple(kind, *values)
     if kind in (list, dict):
         return current().heap.adopt(values if kind is list else dict(zip(keys, values, strict=True)))
-    instance: Any = object.__new__(kind)
-    for name, value in zip(keys, values, strict=True):
-        object.__setattr__(instance, str(name), value)
-    return current().heap.adopt(instance)
+    return current().heap.adopt(make_instance(kind, keys, *values))

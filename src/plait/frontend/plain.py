@@ -82,8 +82,10 @@ def evaluate(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     require(not (function is operator.getitem and is_a(args[0], type)))
     args, kwargs = frozen(args), frozen_keywords(kwargs)
     result = function(*args, **kwargs)
-    if observer := current().program.observer:
-        observer(result, tuple(leaves((args, *kwargs.values()))))
+    if levels := current().levels:
+        given = leaves((args, *kwargs.values()))
+        levels.note_step(result, given)
+        levels.note_text(leaves(result), given)
     # The function saw copies, so a mutable result must be new and hold nothing mutable.
     is_new = type(result) in (list, set) and (type(function) is Method or function in _OPERATORS)
     require(_is_constant(tuple(result) if is_new else result))

@@ -9,7 +9,7 @@ from plait.frontend.functions import is_traceable
 from plait.frontend.objects import is_plain_class
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current
-from plait.tracing.heap import fields, is_atom, is_tuple, make_tuple
+from plait.tracing.heap import fields, is_atom, is_tuple, make_instance, make_tuple
 from plait.tracing.program import Known, slots
 from plait.tracing.scalar import Scalar
 
@@ -61,12 +61,5 @@ def _recipe(value: Any) -> _Recipe | None:
         return _Recipe("{{" + "{}: {}, " * len(value) + "}}", [part for item in value.items() for part in item])
     if is_plain_class(kind) and (kind.__init__ is object.__init__ or is_traceable(kind.__init__)):
         stored = fields(value)
-        return _Recipe(f"{{}}({slots(len(stored) + 2)})", stored.values(), (_instance, kind, tuple(stored)))
+        return _Recipe(f"{{}}({slots(len(stored) + 2)})", stored.values(), (make_instance, kind, tuple(stored)))
     return None
-
-
-def _instance(kind: type, names: tuple[str, ...], *values: Any) -> Any:
-    instance: Any = object.__new__(kind)
-    for name, value in zip(names, values, strict=True):
-        object.__setattr__(instance, name, value)
-    return instance

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def _is_leaf(kind: type) -> bool:
 
 
 def children(value: Any) -> dict[Any, Any] | None:
-    """By position, key or name. None for a leaf."""
+    """By position, key or name, or None for a leaf. A sequence of nothing but numbers and strings has none."""
     kind: type = type(value)
     if _is_leaf(kind):
         return None
@@ -30,7 +30,8 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(dict.items(value))
     if issubclass(kind, list | tuple):
         return {} if ATOMS.issuperset(map(type, value)) else dict(enumerate(value))
-    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    declared = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return declared | getattr(value, "__dict__", {})
 
 
 def has_parts(container: Any, parts: dict[Any, Any]) -> bool:
@@ -41,9 +42,19 @@ def has_parts(container: Any, parts: dict[Any, Any]) -> bool:
 
 def leaves(tree: Any) -> list[Any]:
     """Each leaf that is no plain number or string, once."""
-    found: list[Any] = []
-    replaced(tree, lambda leaf: found.append(leaf) or leaf, {})  # type: ignore[func-returns-value]
-    return found
+    return [leaf for leaf in walk(tree, children) if type(leaf) not in ATOMS]
+
+
+def walk(tree: Any, parts_of: Callable[[Any], dict[Any, Any] | None]) -> Iterator[Any]:
+    """Each object that has no parts, once, in order."""
+    pending, seen = [tree], {}
+    while pending:
+        if id(value := pending.pop()) not in seen:
+            seen[id(value)] = value
+            if (parts := parts_of(value)) is None:
+                yield value
+            else:
+                pending += reversed(parts.values())
 
 
 def holds(is_wanted: Callable[[Any], bool], values: Iterable[Any]) -> bool:

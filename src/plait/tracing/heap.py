@@ -71,6 +71,14 @@ def make_tuple(kind: type, *items: Any) -> Any:
     return tuple.__new__(kind, items)
 
 
+def make_instance(kind: type, names: tuple[str, ...], *values: Any) -> Any:
+    """It runs none of the class's code."""
+    instance: Any = object.__new__(kind)
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(instance, name, value)
+    return instance
+
+
 def items_of(value: tuple[Any, ...]) -> Iterator[Any]:
     return tuple.__iter__(value)
 

@@ -21,7 +21,7 @@ from plait.tracing.array import LazyArray
 from plait.tracing.context import current
 from plait.tracing.journal import leaves
 from plait.tracing.layout import Order
-from plait.tracing.losses import Losses, is_inexact
+from plait.tracing.losses import Losses, is_inexact, may_spell_a_float
 from plait.tracing.program import Known
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.storage import Storage
@@ -51,6 +51,7 @@ class Level[Carrier]:
 
     def __init__(self) -> None:
         self.losses = Losses()
+        self.texts = Losses()  # that spell lost numbers; any code may be handed one
         self.leaked = False  # whether code that plait cannot see may have got hold of an active value
         self.has_stored = False  # whether an active value has been put into an object outside the function
         self._variables: dict[Node, Carrier] = {}  # of the current graph
@@ -153,7 +154,7 @@ class Levels(list[Level[Any]]):
     @contextlib.contextmanager
     def running(self, level: Level[Any]) -> Iterator[None]:
         trace = current()
-        trace.program.observer = self._note_step
+        trace.program.observer = self.note_step
         self.append(level)
         try:
             yield
@@ -211,7 +212,7 @@ class Levels(list[Level[Any]]):
             else:
                 current().settle_late(stand_in.storage)
 
-    def _note_step(self, value: Any, operands: Sequence[Any]) -> None:
+    def note_step(self, value: Any, operands: Sequence[Any]) -> None:
         given = [x.value if type(x) is Known else x for x in operands]
         for level in self:
             if level.losses and (missing := next(filter(None, map(level.losses.of, given)), None)):
@@ -224,6 +225,18 @@ class Levels(list[Level[Any]]):
                         current().stop_recording("a differentiated number might be chosen in another call")
                 if type(value) in (tuple, list):  # of a draw's arguments
                     level.losses.add(value, missing)
+
+    def note_text(self, made: Iterable[Any], given: Sequence[Any]) -> None:
+        """Follows a lost number into text and out again, as in `float(str(x))`."""
+        for level in self:
+            spelled = next(filter(None, map(level.texts.of, given)), None)
+            if missing := spelled or next(filter(None, map(level.losses.of, given)), None):
+                made, old = list(made), set(map(id, given))
+                for value in (x for x in made if id(x) not in old):
+                    if may_spell_a_float(value):
+                        level.texts.add(value, missing)
+                    elif spelled and is_inexact(value):
+                        level.losses.add(value, missing)
 
     def has_lost(self, real: Any) -> bool:
         return any(level.losses.of(real) for level in self)

@@ -16,6 +16,11 @@ def is_inexact(value: Any) -> bool:
     return isinstance(value, float | complex | np.inexact)
 
 
+def may_spell_a_float(value: Any) -> bool:
+    """A word or a single character is often one object for the whole process, so its identity says nothing."""
+    return type(value) is str and len(value) > 1 and any(map(str.isdigit, value))
+
+
 def _owner(value: Any) -> Any:
     """The last array along the chain of bases, which all views of some memory share."""
     owner = value
