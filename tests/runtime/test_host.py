@@ -19,10 +19,10 @@ def test_code_generates_for_arm_linux_and_macos(run_python):
     program = """
         import struct
         import llvmlite.binding as llvm, numpy as np, plait
-        from plait.runtime import host, loader
+        from plait.runtime import host, machine_code
 
-        loader._FEATURES, host.HUGE_PAGE_ADVICE, texts, cached = "+neon", None, set(), loader.cached
-        loader.cached = lambda text, compile: texts.add(text) or cached(text, compile)
+        machine_code._FEATURES, host.HUGE_PAGE_ADVICE, texts, imports = "+neon", None, set(), machine_code._imports
+        machine_code._imports = lambda text: texts.add(text) or imports(text)
 
         def program(x, ids):
             distinct, numbers = np.unique(ids[x > 0], return_inverse=True)
@@ -43,7 +43,7 @@ def test_code_generates_for_arm_linux_and_macos(run_python):
             machine = llvm.Target.from_triple(triple).create_target_machine(cpu, "", 2, "pic", "small")
             for text in texts:
                 assert "llvm.x86" not in text
-                with loader.optimized(loader._with_room_for_calls(text), machine) as (_, module):
+                with machine_code.parsed(machine_code._with_room_for_calls(text), machine) as module:
                     assert header(machine.emit_object(module))
         print(len(texts))
     """

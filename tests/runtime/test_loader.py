@@ -2,13 +2,10 @@ import ctypes
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import llvmlite.binding as llvm
 import pytest
 
 from plait.runtime import counters, loader
 from plait.runtime.loader import Library, LinkError, define_symbol, load
-
-x86_only = pytest.mark.skipif("sse2" not in loader.host_features(), reason="reads x86 assembly")
 
 
 def giving(number):
@@ -114,20 +111,3 @@ def test_memory_stays_flat(run_python):
     """
     # llvmlite loses 1.5 kB with each pass builder. A library or a context that stayed would be 8 kB or more.
     assert float(run_python(program)) < 3
-
-
-@x86_only
-def test_constants_are_addressed_relative_to_the_code():
-    assembly = load("define double @f(double %x) { %y = fmul double %x, 1.7\nret double %y }").assembly()
-    assert "%rip" in assembly
-    assert "movabs" not in assembly
-
-
-@x86_only
-def test_wide_vectors_stay_wide_on_intel():
-    module = llvm.parse_assembly("""define void @f(ptr %p) {
-        %x = load <16 x float>, ptr %p
-        %y = fmul <16 x float> %x, %x
-        store <16 x float> %y, ptr %p
-        ret void }""")
-    assert "vmulps\t%zmm" in loader.target_machine("sapphirerapids", "").emit_assembly(module)

@@ -46,11 +46,10 @@ class Module:
     def rename(self, names: dict[str, str]) -> None:
         """Gives functions of this module new names."""
         old = re.compile(f"@({'|'.join(names)})\\b")
-        self.declarations = {name: text for name, text in self.declarations.items() if name not in names}
-        self.definitions = {
-            names.get(name, name): old.sub(lambda found: f"@{names[found[1]]}", text)
-            for name, text in self.definitions.items()
-        }
+        self.declarations, self.definitions = (
+            {names.get(name, name): old.sub(lambda found: f"@{names[found[1]]}", text) for name, text in part.items()}
+            for part in (self.declarations, self.definitions)
+        )
 
     def include(self, other: Module) -> None:
         """Equal names must stand for equal things."""
@@ -165,6 +164,7 @@ class Builder:
     def static(self, name: str, dtype: Any, count: int = 1) -> Pointer:
         """Memory that starts as zeros and lasts as long as the module."""
         size = count * np.dtype(dtype).itemsize
+        self.module.declarations[name] = f"@{name} = external global i8"
         self.module.definitions[name] = f"@{name} = global [{size} x i8] zeroinitializer, align 64"
         return Pointer(self, f"@{name}", np.dtype(dtype))
 

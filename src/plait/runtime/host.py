@@ -8,7 +8,7 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,10 @@ CLOCK_FUNCTION, CLOCK = "clock_gettime", time.CLOCK_MONOTONIC_RAW
 # Held around a late import. A child that is forked during another thread's would get half a module, locked for good.
 IMPORTING = threading.RLock()
 
-_needed_to_fork: list[Any] = [IMPORTING]
+_ENTRANCE = threading.RLock()  # to `putting_off_forks`
+_putting_off: set[Any] = set()  # a lock of each thread in there
+
+_needed_to_fork: list[Any] = [IMPORTING, _ENTRANCE]
 _taken_to_fork: list[Any] = []
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
@@ -48,10 +51,25 @@ def hold_across_forks(lock: Any) -> None:
     _needed_to_fork.append(lock)
 
 
+@contextlib.contextmanager
+def putting_off_forks() -> Iterator[None]:
+    """Like a lock that is held across forks, but any number of threads may hold it at once."""
+    with (own := threading.RLock()):
+        try:
+            with _ENTRANCE:
+                _putting_off.add(own)
+            yield
+        finally:
+            _putting_off.discard(own)
+
+
 def _before_fork() -> None:
     for lock in _needed_to_fork:  # the import that it waits for may add one
         lock.acquire()
         _taken_to_fork.append(lock)
+        for held in list(_putting_off):
+            with held:
+                pass
 
 
 def _after_fork() -> None:

@@ -8,8 +8,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from plait.runtime import loader
 from plait.runtime.gpu import Gpu
+from plait.runtime.loader import RECENT_LIBRARIES
+from plait.runtime.machine_code import assembly, cached
 
 # The oldest GPUs whose threads wait for each other as the kernels assume. Newer ones run the same PTX.
 _TRIPLE, _GPU, _VERSION = "nvptx64-nvidia-cuda", "sm_70", "+ptx70"
@@ -22,15 +23,10 @@ def _machine() -> Any:
     return llvm.Target.from_triple(_TRIPLE).create_target_machine(_GPU, _VERSION, opt=2)
 
 
-def _compile(text: str) -> bytes:
-    with loader.optimized(text, _machine()) as (machine, module):
-        return str(machine.emit_assembly(module)).encode()
-
-
-@functools.lru_cache(loader.RECENT_LIBRARIES)
+@functools.lru_cache(RECENT_LIBRARIES)
 def ptx_of(text: str) -> str:
     """Every float operation in it names its rounding, so the driver neither fuses nor approximates one."""
-    return loader.cached(f"{_TRIPLE} {_GPU} {_VERSION}\n{text}", lambda: _compile(text)).decode()
+    return cached(f"{_TRIPLE} {_GPU} {_VERSION}\n{text}", lambda: assembly(text, _machine()).encode()).decode()
 
 
 class DeviceFunction:

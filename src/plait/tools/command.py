@@ -50,7 +50,7 @@ def main() -> None:
 def _info() -> None:
     import llvmlite.binding as llvm
 
-    from plait.runtime.loader import host_features
+    from plait.runtime.machine_code import host_features
 
     entries = DiskCache(settings().cache_dir).entries()
     facts = {

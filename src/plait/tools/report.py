@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from plait.compiler import Executable
 from plait.ir.graph import Source
 from plait.ir.plan import Call, Launch
-from plait.runtime.loader import assembly
+from plait.runtime.machine_code import assembly
 from plait.tools import measure
 from plait.tools.advice import advice_for
 from plait.tracing.trace import Fallback

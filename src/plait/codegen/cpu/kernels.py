@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from plait.codegen.builder import Builder, Module
 from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials, result_before, saved_state
+from plait.codegen.cpu.linker import UNOPTIMIZED
 from plait.codegen.cpu.loops import TILE_ROWS, LoopEmitter, Position
-from plait.codegen.cpu.support import UNOPTIMIZED, parallel
+from plait.codegen.cpu.support import parallel
 from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, only_inner_loop, own_cost
 from plait.codegen.reductions import Reducer
 from plait.codegen.values import Pointer, Value, larger, smaller, where

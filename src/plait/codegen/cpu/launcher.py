@@ -13,10 +13,10 @@ from plait.codegen.builder import Builder, Exit, Module, Variable
 from plait.codegen.cpu import objects
 from plait.codegen.cpu.folds import PARTIAL_WORDS
 from plait.codegen.cpu.kernels import Argument, KernelCode, Partials
+from plait.codegen.cpu.linker import UNOPTIMIZED
 from plait.codegen.cpu.objects import ArrayObject, known_object
 from plait.codegen.cpu.overlap import overlap
 from plait.codegen.cpu.scopes import Scope, SharedScope
-from plait.codegen.cpu.support import UNOPTIMIZED
 from plait.codegen.statements import evaluate
 from plait.codegen.values import INT32, UINT64, Pointer, Value, larger, smaller
 from plait.ir import sizes

@@ -12,13 +12,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait.codegen.builder import Builder, Module
-from plait.codegen.cpu.support import UNOPTIMIZED, ensure_support
+from plait.codegen.cpu.linker import UNOPTIMIZED, Linker
+from plait.codegen.cpu.support import ensure_support
 from plait.codegen.cpu.workers import STATE_SYMBOL
 from plait.codegen.values import INT32, Operand, Pointer, Value, larger
 from plait.ir.plan import Stretch
 from plait.ir.primitives import INT64
 from plait.runtime import abi
-from plait.runtime.loader import Library, define_symbol
+from plait.runtime.loader import define_symbol
 from plait.runtime.workers import WANTED
 
 # The words of a job. A record for each color follows them.
@@ -58,7 +59,7 @@ def _load() -> None:
     with module.function("plait_overlap", [INT64] * 2, INT64, UNOPTIMIZED) as (b, (job, threaded)):
         _overlap(b, job.pointer(INT64), threaded != 0)
     ensure_support()
-    abi.keep_forever(library := Library(str(module)))
+    abi.keep_forever(library := Linker().link(module))
     define_symbol("plait_overlap", library.address("plait_overlap"))
 
 

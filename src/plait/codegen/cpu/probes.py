@@ -12,14 +12,14 @@ from plait.codegen.builder import Module
 from plait.codegen.cpu import launcher
 from plait.codegen.cpu.calls import function_for
 from plait.codegen.cpu.kernels import KernelCode
-from plait.codegen.cpu.support import UNOPTIMIZED, ensure_support
+from plait.codegen.cpu.linker import UNOPTIMIZED, Linker
+from plait.codegen.cpu.support import ensure_support
 from plait.codegen.values import INT32
 from plait.ir.plan import Call, Launch, Plan
 from plait.ir.primitives import BOOL, INT64
 from plait.ir.sizes import Atom, Size, Symbol
 from plait.runtime import host
 from plait.runtime.abi import builtin
-from plait.runtime.loader import Library
 
 _START, _STOP, _FRAME = 0, 2, 4  # Words of a kernel's record. The last starts a copy of its arguments.
 
@@ -32,7 +32,7 @@ class TimedProgram:
         kernels = {kernel: _timed(module, KernelCode(kernel, plan), at) for at, kernel in enumerate(plan.kernels)}
         launcher.define_launcher(module, plan, kernels)
         ensure_support()
-        self._library = library = Library(str(module))  # not a shared one, since it holds the records
+        self._library = library = Linker().link(module)
         self._records = {
             Launch(kernel): (code, ctypes.cast(library.address(f"{code.name}_record"), ctypes.POINTER(ctypes.c_int64)))
             for kernel, code in kernels.items()

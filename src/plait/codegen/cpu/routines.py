@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.codegen.builder import Module
+from plait.codegen.cpu.linker import UNOPTIMIZED, Linker
 from plait.codegen.cpu.objects import ALIGNED, C_CONTIGUOUS, ArrayObject, has_type, known_object, new_reference
-from plait.codegen.cpu.support import UNOPTIMIZED, ensure_support, parallel
+from plait.codegen.cpu.support import ensure_support, parallel
 from plait.codegen.values import INT32, Pointer, Value, smaller
 from plait.ir.primitives import DTYPES, INT64, DType
 from plait.runtime.abi import builtin
-from plait.runtime.loader import load
 
 _PLAIN = C_CONTIGUOUS | ALIGNED
 _WORTH_RELEASING_THE_GIL = 2**17  # Elements.
@@ -92,10 +92,11 @@ def _kind(body: Callable[..., None], argument: Any) -> Any:
 
 def _compile(body: Callable[..., None], kinds: list[Any]) -> Callable[..., Any]:
     """The frame has two words for each argument, of which the first is the number of chunks."""
-    module = Module()
+    module, linker = Module(), Linker()
     with module.function("chunk", [INT64, INT64], attributes="noinline") as (b, (address, number)):
         chunks, *arguments = (_read(address.pointer(INT64) + 2 * k, kind) for k, kind in enumerate(kinds))
         body(b, Chunk(number, chunks), *arguments)
+    linker.add(module)
     name = f"plait_{body.__name__}"
     with module.function(name, [INT64] * 3, INT64, UNOPTIMIZED) as (b, (_, argv, argc)):
         frame = b.stack(INT64, 2 * len(kinds))
@@ -108,7 +109,7 @@ def _compile(body: Callable[..., None], kinds: list[Any]) -> Callable[..., Any]:
             b.leave(new_reference(known_object(b, None)))
         b.leave(new_reference(known_object(b, NotImplemented)))
     ensure_support()
-    return builtin(load(str(module)), name)
+    return builtin(linker.link(module), name)
 
 
 def _write(words: Pointer, kind: Any, argument: Value, refuse_if: Callable[[Value], None]) -> None:

@@ -13,15 +13,13 @@ import numpy as np
 
 from plait.codegen.builder import Builder, Module
 from plait.codegen.cpu import allocator, workers
+from plait.codegen.cpu.linker import UNOPTIMIZED, Linker
 from plait.codegen.values import Operand, Pointer, Value
 from plait.ir.primitives import INT64, DType
-from plait.runtime import abi
-from plait.runtime.loader import LLVM_LOCK, Library, define_symbol
+from plait.runtime import abi, host
+from plait.runtime.loader import define_symbol
 from plait.runtime.settings import settings
 from plait.runtime.workers import STATE_ADDRESS, num_threads
-
-# For code that runs once a call: it compiles several times faster.
-UNOPTIMIZED = "noinline optnone"
 
 
 class _Support(NamedTuple):
@@ -37,7 +35,7 @@ def ensure_support() -> None:
 
 @functools.cache
 def _support() -> _Support:
-    with LLVM_LOCK:
+    with host.IMPORTING:
         return _load_support()
 
 
@@ -48,7 +46,7 @@ def _load_support() -> _Support:
     allocator.define_allocator(module, UNOPTIMIZED)
     num_threads()  # Settles the default.
     define_symbol(workers.STATE_SYMBOL, STATE_ADDRESS)
-    library = Library(str(module))
+    library = Linker().link(module)
     abi.keep_forever(library)
     handler = abi.memory_handler("plait", *map(library.address, allocator.HANDLER_FUNCTIONS))
     pool = ctypes.cast(library.address(allocator.STATE_SYMBOL), ctypes.POINTER(ctypes.c_int64))

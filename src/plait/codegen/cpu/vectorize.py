@@ -38,7 +38,7 @@ from plait.ir.kernel import (
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL
 from plait.ir.sizes import Index, Size, Varying
-from plait.runtime.loader import host_features
+from plait.runtime.machine_code import host_features
 
 MODEL_LANES = 8
 WIDEST_SHUFFLED_STRIDE = 4

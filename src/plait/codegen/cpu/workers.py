@@ -16,7 +16,7 @@ from collections.abc import Callable
 from plait.codegen.builder import Builder, Module
 from plait.codegen.values import INT32, Operand, Pointer, Value, smaller, where
 from plait.ir.primitives import INT64
-from plait.runtime.loader import host_features
+from plait.runtime.machine_code import host_features
 from plait.runtime.workers import (
     ASLEEP,
     BUSY,

@@ -1,0 +1,86 @@
+import ctypes
+import threading
+
+import llvmlite.binding as llvm
+import pytest
+
+from plait.runtime import machine_code
+from plait.runtime.loader import Library
+from plait.runtime.machine_code import Compilation
+
+x86_only = pytest.mark.skipif("sse2" not in machine_code.host_features(), reason="reads x86 assembly")
+
+
+def chain(number, length=100):
+    steps = [
+        f"%v{k + 1} = call double @llvm.fma.f64(double %v{k}, double 1.0, double {number}.0)" for k in range(length)
+    ]
+    return "\n".join(["define double @f(double %v0) {", *steps, f"ret double %v{length} }}"])
+
+
+def value_of(compilation):
+    library = Library(compilation)
+    return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("f"))(0)
+
+
+def test_compilations_of_both_kinds_run_at_once():
+    compilations = [Compilation(chain(k), optimize=k % 3 > 0, threaded=True) for k in range(24)]
+    assert list(map(value_of, compilations)) == [100 * k for k in range(24)]
+    assert not any(compilation.running for compilation in compilations)
+
+
+def test_the_caller_compiles_when_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert value_of(Compilation(chain(31), threaded=True)) == 3100
+
+
+def test_a_failure_on_the_thread_is_raised_by_the_caller(monkeypatch):
+    monkeypatch.setattr(machine_code, "_emit_to_memory", lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        Compilation(chain(32), threaded=True).result()
+
+
+def test_a_fork_and_the_exit_wait_for_llvm(run_python, tmp_path):
+    program = """
+        import os, threading, time
+        from plait.runtime import machine_code
+        emit, inside, ended = machine_code._emit_to_memory, threading.Semaphore(0), []
+        def slow(*arguments):
+            inside.release()
+            time.sleep(0.1)
+            ended.append(emit(*arguments))
+            return ended[-1]
+        def start(k):
+            machine_code.Compilation(f"define i64 @f() {{ ret i64 {k} }}", threaded=True)
+            inside.acquire()
+        machine_code._emit_to_memory = slow
+        start(0), start(1)
+        if os.fork() == 0:
+            seen = len(ended)
+            machine_code.Compilation("", threaded=True).result()
+            os._exit(seen)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+        start(2)
+    """
+    assert run_python(program, PLAIT_CACHE_DIR=str(tmp_path)) == "2"
+    assert len(list(tmp_path.glob("*/*/*"))) == 4
+
+
+@x86_only
+def test_constants_are_addressed_relative_to_the_code():
+    assembly = machine_code.assembly("define double @f(double %x) { %y = fmul double %x, 1.7\nret double %y }")
+    assert "%rip" in assembly
+    assert "movabs" not in assembly
+
+
+@x86_only
+def test_wide_vectors_stay_wide_on_intel():
+    module = llvm.parse_assembly("""define void @f(ptr %p) {
+        %x = load <16 x float>, ptr %p
+        %y = fmul <16 x float> %x, %x
+        store <16 x float> %y, ptr %p
+        ret void }""")
+    assert "vmulps\t%zmm" in machine_code.target_machine("sapphirerapids", "").emit_assembly(module)
