@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from plait.derivatives import combinations, elementwise, matrices
+from plait.derivatives import combinations, elementwise, matrices, offsets
 from plait.derivatives.indices import take_along
 from plait.ir import ops
 from plait.ir.algebra import Real
@@ -59,10 +59,12 @@ def tangents_of(graph: Graph, nodes: Sequence[Node], seeds: Mapping[Node, Tangen
     """Each new instruction is linear in the tangents, and has the source line of the one that it is derived from."""
     tangents, source = dict(seeds), graph.source
     first = min((seed.number for seed in seeds), default=len(graph.nodes))
-    for node in ancestors(nodes, lambda node: node.number < first or node in seeds):
+    on_the_way = ancestors(nodes, lambda node: node.number < first or node in seeds)
+    cancelling = offsets.cancelling(on_the_way, nodes)
+    for node in on_the_way:
         if node not in seeds and node.op not in GIVE_SEVERAL_RESULTS:
             graph.source = node.source
-            tangents[node] = _tangent(graph, node, tangents)
+            tangents[node] = None if node in cancelling else _tangent(graph, node, tangents)
     graph.source = source
     return [tangents[node] for node in nodes]
 

@@ -18,7 +18,7 @@ def moving_axes(*index: Size) -> list[int]:
     return sorted({atom.level for atom in sizes.atoms(*index) if isinstance(atom, Index)})
 
 
-def _only(axes: list[int], shape: Shape, index: Shape) -> tuple[Shape, Shape]:
+def over_axes(axes: list[int], shape: Shape, index: Shape) -> tuple[Shape, Shape]:
     """An index map over just those `axes` of `shape`."""
     kept = tuple(shape[axis] for axis in axes)
     at = dict(zip(axes, positions(kept), strict=True))
@@ -30,7 +30,7 @@ def without_broadcast(graph: Graph, x: Node) -> tuple[Node, Callable[[Node], Nod
     if x.op != "view":
         return x, lambda same: same
     axes = moving_axes(*x["index"])
-    compact = ops.view(graph, x.inputs[0], *_only(axes, x.shape, x["index"]))
+    compact = ops.view(graph, x.inputs[0], *over_axes(axes, x.shape, x["index"]))
     return compact, lambda y: ops.view(graph, y, x.shape, tuple(positions(x.shape)[axis] for axis in axes))
 
 
@@ -40,7 +40,7 @@ def transposed(graph: Graph, cotangent: Node, index: Shape, target: Shape) -> Te
         shape, axes = cotangent.shape, moving_axes(*index)
         if summed := tuple(axis for axis, size in enumerate(shape) if axis not in axes and size != 1):
             cotangent = graph.add("reduce", cotangent, combiner="add", axes=summed)
-        shape, index = _only(axes, shape, index)
+        shape, index = over_axes(axes, shape, index)
         cotangent = ops.reshape(graph, cotangent, shape)
         if (term := _inverted(graph, cotangent, index, target)) is not None:
             return term
