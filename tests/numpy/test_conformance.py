@@ -114,6 +114,7 @@ def test_complex_numbers(line):
     transcendental = "(arc)?(sin|cos|tan)h?|exp2|expm1|log(2|10|1p)|float_power|sign"
     reasons = f": ({ordering}|{transcendental}):? (it )?does not compile for complex"
     reasons += "|discards the imaginary part|complex numbers are not added|no small whole exponent"
+    reasons += "|pad: it is not given an array of real numbers"  # for a median
     agree_or_decline(reasons, *compiled(line.calls), Inputs(6, 4, "c16"), line._replace(exact=False))
 
 

@@ -19,6 +19,8 @@ from plait.tracing.extents import equal
 from plait.tracing.layout import c_order
 from plait.tracing.table import implements
 
+_MOST_CHOICES = 63  # NumPy's limit
+
 
 @implements(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> LazyArray:
@@ -37,6 +39,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> LazyAr
     index = as_array(a)
     require(np.can_cast(index.dtype, INT64), "the index is not of integers")
     require(out is None or out.is_dense(c_order(out.ndim)), "NumPy may fill `out` as if it were row-major")
+    graph().assume(_MOST_CHOICES - (choices.shape[0] if isinstance(choices, LazyArray) else len(choices)))
     if isinstance(choices, LazyArray):
         index, each = bounded(index, choices.shape[0], mode), choices.shape[1:]
         result = looked_up(choices, index, *(coordinate(each, axis) for axis in range(len(each))))

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from plait.ir.pairs import real_dtype
 from plait.numpy.creation import filled
@@ -80,10 +81,12 @@ _FUNCTIONS = """
     empty zeros ones full empty_like zeros_like ones_like full_like eye identity
     shape ndim size iscomplexobj isscalar result_type
     reshape ravel transpose swapaxes matrix_transpose moveaxis expand_dims squeeze atleast_1d atleast_2d
-    broadcast_to flip split roll tile diag diagonal tril triu
-    where take compress extract take_along_axis put_along_axis nonzero flatnonzero argwhere
-    concatenate stack hstack vstack column_stack append repeat
-    sum prod mean average var std any all count_nonzero cumsum cumulative_sum diff
+    broadcast_to broadcast_arrays meshgrid flip rot90 split array_split roll tile pad
+    diag diagflat diagonal fill_diagonal tril triu
+    where select choose take compress extract take_along_axis put_along_axis put putmask place
+    nonzero flatnonzero argwhere
+    concatenate stack hstack vstack column_stack append repeat delete insert
+    sum prod mean average var std any all count_nonzero cumsum cumulative_sum diff ediff1d trapezoid
 """
 _METHODS = """
     copy astype fill item reshape ravel flatten transpose swapaxes squeeze diagonal take compress repeat nonzero
@@ -96,5 +99,5 @@ allow_complex(
     *(getattr(np, name) for name in _FUNCTIONS.split()),
     *_METHODS.split(),
     *map(Attribute, _ATTRIBUTES.split()),
-    *(abs, pow, len, bool),
+    *(abs, pow, len, bool, sliding_window_view),
 )

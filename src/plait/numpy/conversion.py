@@ -121,6 +121,7 @@ for _dtype in DTYPES | COMPLEX_DTYPES:
 @implements(np.copyto)
 def copyto(dst: LazyArray, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     source = as_operand(src)
+    require(isinstance(source, LazyArray) or casting not in ("no", "equiv"), "a Python number may not be cast")
     given = source.dtype if isinstance(source, LazyArray) else result_dtype(dst, source)
     require(np.can_cast(given, dst.dtype, casting), "the cast is not allowed")
     node = ops.broadcast_to(graph(), as_node(source, dst.dtype), dst.shape)

@@ -15,7 +15,7 @@ from plait.numpy import library
 from plait.numpy.complex_numbers import conjugate
 from plait.numpy.diagonals import diagonal
 from plait.numpy.joining import concatenate, few
-from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, as_size, check, graph
+from plait.numpy.operands import as_array, as_dtype, as_flag, as_node, as_size, check, graph, require_wide
 from plait.numpy.products import dot
 from plait.numpy.shapes import atleast_1d, atleast_2d, squeeze
 from plait.numpy.statistics import average
@@ -65,6 +65,7 @@ def cov(
     dtype: Any = None,
 ) -> LazyArray:
     x: Any = _variables(m, y, as_flag(rowvar), dtype)
+    require_wide(ddof)
     count, lost = x.shape[1], int(not as_flag(bias)) if ddof is None else as_size(ddof)
     counts, trust = _weights(fweights, count, whole=True), _weights(aweights, count, whole=False)
     weights = counts if trust is None else trust if counts is None else counts * trust

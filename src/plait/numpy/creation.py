@@ -9,7 +9,7 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.primitives import FLOAT64, INT64, DType
-from plait.ir.sizes import Shape
+from plait.ir.sizes import Shape, Size
 from plait.numpy.conversion import order_like
 from plait.numpy.operands import as_array, as_dtype, as_int, as_length, as_node, as_operand, as_shape, as_size, graph
 from plait.tracing.array import LazyArray
@@ -76,6 +76,14 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, s
     return _new_like(fill_value, a, dtype, order, shape=shape)
 
 
+def _assume_exact(dtype: DType, *values: Size) -> None:
+    limits = np.iinfo(dtype) if dtype.kind != "f" else None
+    high = min(limits.max, 2**62) if limits else 2 ** np.finfo(dtype).nmant
+    for value in values:
+        graph().assume(high - value)
+        graph().assume(value - (max(limits.min, -high) if limits else -high))
+
+
 def arange(*bounds: Any, dtype: Any = None) -> LazyArray:
     """Integer bounds only."""
     require(np.uint64 not in map(kind_of, bounds), "a uint64 bound gives floats")
@@ -85,16 +93,18 @@ def arange(*bounds: Any, dtype: Any = None) -> LazyArray:
     if len(bounds) == 1 and isinstance(stop, LazyArray):
         length = as_length(np.maximum(stop, 0))
     else:
-        span = as_size(stop) - first
-        length = sizes.divide(larger(span if stride > 0 else -span, 0) + abs(stride) - 1, abs(stride))
+        last = as_size(stop)
+        for kind in set(map(kind_of, bounds)):  # NumPy finds the length in the types of the bounds
+            if issubclass(kind, np.integer) and np.dtype(kind) != INT64:
+                _assume_exact(np.dtype(kind), first, last, stride, last - first)
+        span = larger(last - first if stride > 0 else first - last, 0)
+        if abs(stride) > 1:  # and its quotient is a float
+            graph().assume(2**53 - span)
+        length = sizes.divide(span + abs(stride) - 1, abs(stride))
     graph().assume(MOST_ELEMENTS - length)
     target: DType = INT64 if dtype is None else as_dtype(dtype)
     require(target.kind != "b", "the dtype is bool")
     if target != INT64:  # NumPy steps in the dtype itself, which agrees with a cast while every value is exact
-        limits = np.iinfo(target) if target.kind != "f" else None
-        high = min(limits.max, 2**62) if limits else 2 ** np.finfo(target).nmant
-        for end in (first, first + stride * larger(length - 1, 0)):
-            graph().assume(high - end)
-            graph().assume(end - (max(limits.min, -high) if limits else -high))
+        _assume_exact(target, first, first + stride * larger(length - 1, 0))
     values = graph().add("iota", shape=(length,), value=first + stride * sizes.position(0, length))
     return LazyArray.new(ops.convert(graph(), values, target))

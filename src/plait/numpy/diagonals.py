@@ -10,7 +10,7 @@ from plait.ir import sizes
 from plait.ir.sizes import Shape
 from plait.numpy.blocks import coordinate, cycled, looked_up
 from plait.numpy.conversion import asarray, order_like
-from plait.numpy.operands import as_array, as_axis, as_dtype, as_shape, as_size, assigned
+from plait.numpy.operands import as_array, as_axis, as_dtype, as_shape, as_size, assigned, require_wide
 from plait.numpy.selection import where
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -50,6 +50,7 @@ def tril(m: Any, k: Any = 0) -> LazyArray:
 @implements(np.triu)
 def triu(m: Any, k: Any = 0) -> LazyArray:
     x = as_array(m)
+    require_wide(k)
     return where(tri(x.shape[-min(x.ndim, 2)], x.shape[-1], as_size(k) - 1, bool), x.dtype.type(0), x)
 
 
@@ -95,6 +96,7 @@ def diag(v: Any, k: Any = 0) -> LazyArray:
     if x.ndim == 2:
         return diagonal(x, k)
     require(x.size != 0, "the vector is empty")
+    require_wide(k)
     side = x.size + larger(offset, -offset)
     rows = coordinate((side, 1), 0)
     return where(_offsets((side, side)) == offset, looked_up(x, rows - larger(-offset, 0)), x.dtype.type(0))

@@ -11,7 +11,7 @@ from plait.ir.sizes import Size
 from plait.numpy.blocks import along, fortran_or_c, joined, replaced, spread, stretch
 from plait.numpy.conversion import asarray
 from plait.numpy.creation import arange
-from plait.numpy.operands import as_array, as_axis, as_size, assigned, check, graph, is_integer
+from plait.numpy.operands import as_array, as_axis, as_size, assigned, check, graph, is_integer, require_wide
 from plait.numpy.selection import where
 from plait.numpy.shapes import moveaxis, ravel
 from plait.tracing.array import LazyArray
@@ -45,6 +45,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> LazyArray:
     x, edited = _target(arr, axis)
     length, order = x.shape[edited], fortran_or_c(x)
     if is_integer(obj):
+        require_wide(obj)
         place = _place(obj, length, length - 1)
         return joined([stretch(x, edited, 0, place), stretch(x, edited, place + 1, length - 1 - place)], edited, order)
     if isinstance(obj, slice):

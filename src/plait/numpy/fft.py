@@ -13,7 +13,18 @@ from plait.ir import ops, sizes
 from plait.ir.sizes import Shape, Size
 from plait.numpy import library
 from plait.numpy.blocks import calculate
-from plait.numpy.operands import as_array, as_axes, as_axis, as_length, as_operand, as_sequence, as_size, deliver, graph
+from plait.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_length,
+    as_operand,
+    as_sequence,
+    as_size,
+    deliver,
+    graph,
+    require_wide,
+)
 from plait.numpy.padding import roll
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
@@ -109,6 +120,7 @@ def _frequencies(numbers: Any, count: Size, spacing: Any) -> Any:
 @implements_complex(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Any:
     require(not isinstance(n, LazyArray), "the length is an array")
+    require_wide(n)
     count = extent(as_length(n))
     steps: Any = LazyArray.new(ops.arange(graph(), count))
     return _frequencies(np.where(steps < sizes.divide(count + 1, 2), steps, steps - count), count, d)

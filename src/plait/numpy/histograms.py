@@ -24,12 +24,16 @@ from plait.tracing.layout import Order
 from plait.tracing.scalar import compute
 from plait.tracing.table import implements
 
+_EXACT_IN_A_BLOCK = 2**53 // 65536
+
 
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> tuple[Any, Any]:
     x = as_array(a)
     require(x.dtype.kind in "iuf", "the values are not real numbers")
     edges, places = _in_equal_bins(x, as_length(bins), range) if is_integer(bins) else _between_edges(x, bins)
+    if weights is not None:
+        _check_weights(as_array(weights), equal_bins=is_integer(bins))
     counts: Any = _tally(places, edges.size - 1, weights, x.order)
     if density is not None and as_flag(density):
         counts = counts / asarray(edges[1:] - edges[:-1], FLOAT64) / np.sum(counts)
@@ -39,6 +43,14 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     return histogram(a, bins, range)[1]
+
+
+def _check_weights(weights: Any, *, equal_bins: bool) -> None:
+    """In equal bins, NumPy adds blocks of them as floats. Otherwise it takes differences of their running total."""
+    if equal_bins and weights.dtype == INT64:
+        check((weights >= -_EXACT_IN_A_BLOCK) & (weights <= _EXACT_IN_A_BLOCK))
+    elif not equal_bins and weights.dtype.kind == "f":
+        check(np.isfinite(weights))
 
 
 def _tally(places: LazyArray, count: Size, weights: Any, order: Order) -> LazyArray:

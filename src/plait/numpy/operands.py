@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +51,8 @@ def as_array(value: Any) -> LazyArray:
 
 
 def _common_dtype(items: list[Any]) -> DType:
-    return as_dtype(np.result_type(*(as_array(item).dtype for item in items)) if items else FLOAT64)
+    """One item after another: unlike in `np.result_type`, their order matters."""
+    return as_dtype(functools.reduce(np.promote_types, [as_array(item).dtype for item in items] or [FLOAT64]))
 
 
 def _nested(value: Any, dtype: DType) -> Node:
@@ -128,6 +130,12 @@ def as_size(value: Any) -> Size:
         return value.as_size()
     require(isinstance(value, Expr) or abs(int(value)) < 2**62, "a size is too large")
     return value if isinstance(value, Expr) else operator.index(value)
+
+
+def require_wide(*integers: Any) -> None:
+    """For integers that NumPy calculates with as they are. A narrow or unsigned one may wrap or overflow there."""
+    for dtype in (x.dtype if isinstance(x, LazyArray) else np.dtype(kind_of(x)) for x in leaves(integers)):
+        require(dtype.kind != "u" and dtype not in (np.int8, np.int16), f"NumPy calculates with a size of {dtype}")
 
 
 def as_length(value: Any) -> Size:

@@ -15,7 +15,17 @@ import numpy as np
 from plait.ir import ops, sizes
 from plait.ir.sizes import Size
 from plait.numpy.blocks import along, fortran_or_c, joined, remapped, replaced, spread, stretch
-from plait.numpy.operands import as_array, as_axis, as_length, as_sequence, as_shape, as_size, assigned, graph
+from plait.numpy.operands import (
+    as_array,
+    as_axis,
+    as_length,
+    as_sequence,
+    as_shape,
+    as_size,
+    assigned,
+    graph,
+    require_wide,
+)
 from plait.numpy.order_statistics import median
 from plait.numpy.ranges import linspace
 from plait.numpy.shapes import ravel
@@ -158,6 +168,7 @@ def _constant(x: LazyArray, axis: int, width: Size, value: Any, end: int) -> Laz
 
 
 def _ramp(x: LazyArray, axis: int, width: Size, value: Any, end: int) -> LazyArray:
+    require(x.dtype.kind != "c", "a ramp does not compile for complex numbers")
     require(x.dtype != np.float32, "the type of the end value decides the rounding")
     ramp = linspace(value, along(x, axis, -end), width, endpoint=False, dtype=x.dtype, axis=axis)
     return along(ramp, axis, slice(None, None, -1 if end else 1))
@@ -173,6 +184,7 @@ def _statistic(function: Any, x: LazyArray, axis: int, width: Size, count: Any, 
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> LazyArray:
+    require_wide(reps)
     x, counts = as_array(A), as_shape(reps)
     rank = max(x.ndim, len(counts))
     shape, counts = (1,) * (rank - x.ndim) + x.shape, (1,) * (rank - len(counts)) + counts

@@ -15,7 +15,18 @@ from plait.numpy import library
 from plait.numpy.blocks import joined
 from plait.numpy.contraction import Contraction, Factor
 from plait.numpy.diagonals import diagonal
-from plait.numpy.operands import as_array, as_axes, as_axis, as_dtype, as_flag, as_int, as_sequence, deliver, graph
+from plait.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_flag,
+    as_int,
+    as_sequence,
+    deliver,
+    graph,
+    require_wide,
+)
 from plait.numpy.reductions import reduce
 from plait.numpy.shapes import expand_dims, matrix_transpose, moveaxis, ravel
 from plait.numpy.ufuncs import apply
@@ -79,6 +90,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> LazyArray:
     x, y = as_array(a), as_array(b)
     if not isinstance(axes, tuple | list):
         require(as_int(axes) >= 0, "the number of axes is negative")
+        require_wide(axes)
         axes = tuple(range(-as_int(axes), 0)), c_order(as_int(axes))
     left, right = (as_axes(as_sequence(given), array.ndim) for given, array in zip(axes, (x, y), strict=True))
     return _paired(np.tensordot, x, y, left, right, axes=(left, right))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
@@ -28,19 +27,12 @@ def round_to(a: Any, decimals: Any = 0, out: Any = None) -> LazyArray:
         x.dtype.kind in "iuf" and abs(digits) <= 22, "it rounds neither integers nor floats, or by an inexact scale"
     )
     if x.dtype.kind != "f" and digits >= 0:
-        return deliver(x if _rounding_keeps_integers() else unwrapped(x.copy(x.order)), out)
+        return deliver(unwrapped(x.copy(x.order)), out)
     if not digits:
         return deliver(apply(np.rint, x), out)
     scale = float(10 ** abs(digits))
     rounded: Any = np.rint(x * scale) / scale if digits > 0 else np.rint(x / scale) * scale
     return deliver(unwrapped(rounded.copy(fortran_or_c(x), x.dtype)), out)
-
-
-@functools.cache
-def _rounding_keeps_integers() -> bool:
-    """Before NumPy 2.4, an array of integers is its own result."""
-    integers = np.arange(2)
-    return integers.round() is integers
 
 
 @implements(np.modf)

@@ -11,9 +11,20 @@ import numpy as np
 from plait.ir import ops, sizes
 from plait.ir.sizes import Size
 from plait.numpy.conversion import asarray, order_like
-from plait.numpy.operands import as_array, as_axes, as_axis, as_int, as_sequence, as_shape, as_size, graph, is_integer
+from plait.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_int,
+    as_sequence,
+    as_shape,
+    as_size,
+    graph,
+    is_integer,
+    require_wide,
+)
 from plait.tracing.array import LazyArray
-from plait.tracing.context import require
+from plait.tracing.context import kind_of, require
 from plait.tracing.extents import at_least, equal, extent, value_of
 from plait.tracing.layout import c_order
 from plait.tracing.table import Attribute, implements
@@ -101,7 +112,7 @@ def expand_dims(a: Any, axis: Any) -> LazyArray:
 
 @implements(np.squeeze, "squeeze")
 def squeeze(a: Any, axis: Any = None) -> LazyArray:
-    x = as_array(a)
+    x = as_array(a) if issubclass(kind_of(a), np.generic) else asarray(a)  # only NumPy's own numbers stay numbers
     dropped = [at for at in as_axes(axis, x.ndim) if equal(x.shape[at], 1)]
     require(axis is None or len(dropped) == len(as_sequence(axis)), "an axis is not of length 1")
     return x.reshaped(tuple(size for at, size in enumerate(x.shape) if at not in dropped)) if dropped else x
@@ -165,6 +176,7 @@ def _split(evenly: bool, ary: LazyArray, indices_or_sections: Any, axis: Any = 0
         require(0 < sections <= 256, "there are too many sections")
         part = sizes.divide(length, sections)
         if evenly:
+            require_wide(indices_or_sections)
             graph().equate(part * sections, length)
             require(value_of(part * sections - length) in (0, None), "the sections are not equal")
         longer = 0 if evenly else length - part * sections

@@ -25,6 +25,7 @@ from plait.numpy.operands import (
     promotion_type,
     result_order,
 )
+from plait.numpy.releases import SINCE_2_6
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, kind_of, require
 from plait.tracing.layout import Order, c_order, inverse
@@ -110,8 +111,8 @@ def _power(base: Operand, exponent: Any, dtype: DType, order: Order) -> Node:
             if exponent == special:
                 return elementwise(op, x)
         require(dtype.kind == "f" or exponent >= 0, "an integer has a negative exponent")
-    elif dtype.kind == "i" and exponent.dtype.kind == "i":
-        check(exponent >= 0)
+    elif dtype.kind == "i" and not (exponent.dtype.kind in "bu" and np.can_cast(exponent.dtype, dtype)):
+        check(exponent.copy(exponent.order, dtype) >= 0)
     y = as_node(exponent, dtype, order)
     result = elementwise("power", x, y)
     if isinstance(exponent, LazyArray) and dtype.kind == "f" and exponent.size == 1:
@@ -152,6 +153,8 @@ implements(np.divmod)(two_results(_divmod))
 
 @implements("outer")
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> LazyArray:
-    left, right = as_array(a), as_array(b)
     require(ufunc.nin == 2 and ufunc.nout == 1 and not ufunc.signature, "the ufunc is not binary")
-    return apply(ufunc, left.reshaped(left.shape + (1,) * right.ndim) if left.ndim else left, right, **keywords)
+    left, right = map(as_operand if SINCE_2_6 else as_array, (a, b))  # there a Python number stays weak
+    if isinstance(left, LazyArray) and isinstance(right, LazyArray) and left.ndim:
+        left = left.reshaped(left.shape + (1,) * right.ndim)
+    return apply(ufunc, left, right, **keywords)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from plait.ir import ops, sizes
 from plait.ir.sizes import Shape
 from plait.numpy.conversion import asarray
-from plait.numpy.operands import as_axis, as_flag, as_sequence, as_shape, graph
+from plait.numpy.operands import as_axis, as_flag, as_sequence, as_shape, graph, require_wide
 from plait.numpy.shapes import broadcast_to
 from plait.tracing.array import LazyArray, Origin
 from plait.tracing.extents import equal, extent
@@ -46,6 +46,7 @@ def broadcast_shapes(*args: Any) -> Shape:
 @implements(sliding_window_view)
 def sliding_windows(x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False) -> LazyArray:
     as_flag(subok)
+    require_wide(window_shape)
     source, widths = asarray(x), tuple(map(extent, as_shape(window_shape)))
     axes = tuple(range(source.ndim) if axis is None else (as_axis(at, source.ndim) for at in as_sequence(axis)))
     starts = list(source.shape)
