@@ -50,6 +50,7 @@ def test_a_list_is_promoted_from_left_to_right(order):
     [
         "np.multiply.outer(x, k), np.add.outer(k, x), np.power.outer(k, k)",
         "np.squeeze(k), np.squeeze(x[0]), np.squeeze(np.float32(k))",
+        "np.linalg.inv(np.atleast_2d(k)), np.fft.fft(np.full(1, k)), np.linalg.solve(np.array([[k]]), x[:1])",
     ],
 )
 def test_python_numbers(source):

@@ -105,6 +105,7 @@ for _function in _ONE_AXIS:
 def _shift(sign: int, x: Any, axes: Any = None) -> LazyArray:
     array = as_array(x)
     along = as_axes(None if axes is None else as_sequence(axes), array.ndim)
+    require(along, "there is no axis to shift")
     return roll(array, tuple(sign * sizes.divide(array.shape[axis], 2) for axis in along), along)
 
 

@@ -86,7 +86,7 @@ def solve(a: Any, b: Any) -> Any:
 @implements_complex(np.linalg.tensorinv)
 def tensorinv(a: Any, ind: Any = 2) -> Any:
     x, rows = as_array(a), as_int(ind)
-    require(rows > 0, "no axis counts rows")
+    require(rows > 0 and x.ndim, "no axis counts rows")
     columns = sizes.product(x.shape[rows:])
     graph().assume(columns - 1)
     return inv(x.reshaped((columns, columns))).reshaped(x.shape[rows:] + x.shape[:rows])

@@ -16,7 +16,7 @@ from plait.runtime import host
 
 
 def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
-    """It takes and gives the buffers' own objects, which may be shown to the caller transposed or as complex."""
+    """It takes and gives the buffers' own objects, which the caller may see transposed, as complex or as numbers."""
     function = _function(call)
     given = [plan.buffers[node] for node in call.node.inputs]
     made = [plan.buffers[node] if node else None for node in call.results]
@@ -25,11 +25,12 @@ def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
         parts = function(*map(_as_stored, arrays, given))
         return parts and tuple(map(_as_shown, parts, made))
 
-    return on_shown_objects if any(buffer and (buffer.axes or buffer.paired) for buffer in given + made) else function
+    is_shown_otherwise = (buffer.axes or buffer.paired or not buffer.is_array for buffer in given + made if buffer)
+    return on_shown_objects if any(is_shown_otherwise) else function
 
 
 def _as_stored(array: Any, buffer: Buffer) -> Any:
-    array = as_pairs(array) if buffer.paired else array
+    array = as_pairs(array) if buffer.paired else np.asarray(array)
     return array.transpose([*map(buffer.axes.index, range(array.ndim))]) if buffer.axes else array
 
 
