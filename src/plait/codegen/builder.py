@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -101,7 +100,7 @@ class Builder:
         self.stack_slots: list[str] = []
         self.lines: list[str] = []
         self._count = 0
-        self._known: ChainMap[str, str] = ChainMap()
+        self._known: dict[str, str] = {}  # in the order they were written, so that those of an inner scope come last
 
     # Instructions
 
@@ -114,15 +113,13 @@ class Builder:
 
     def impure(self, instruction: str) -> str:
         name = self._fresh("%v")
-        self.emit(f"{name} = {instruction}")
+        self.lines.append(f"{name} = {instruction}")
         return name
 
     def pure(self, instruction: str) -> str:
         """The register that holds the result of `instruction`, which is not written again if it is in scope."""
-        for scope in self._known.maps:
-            if instruction in scope:
-                return scope[instruction]
-        name = self._known[instruction] = self.impure(instruction)
+        if (name := self._known.get(instruction)) is None:
+            name = self._known[instruction] = self.impure(instruction)
         return name
 
     def reserve(self, allocation: str) -> str:
@@ -137,7 +134,8 @@ class Builder:
     # Values and memory
 
     def constant(self, number: Any, dtype: Any = INT64, lanes: int = 1) -> Value:
-        return Value(self, spell(number, np.dtype(dtype)), np.dtype(dtype)).splat(lanes)
+        dtype = np.dtype(dtype)
+        return Value(self, spell(number, dtype), dtype).splat(lanes)
 
     def vector(self, numbers: Sequence[Any], dtype: Any = INT64) -> Value:
         """A constant with one lane for each number."""
@@ -205,9 +203,10 @@ class Builder:
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        self._known = self._known.new_child()
+        outside = len(self._known)
         yield
-        self._known = self._known.parents
+        while len(self._known) > outside:
+            self._known.popitem()
 
     @contextmanager
     def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:

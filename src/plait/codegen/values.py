@@ -6,6 +6,7 @@ a vector is repeated across it. Nothing here lets LLVM reorder or contract float
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ type Operand = Value | bool | int | float
 UINT8, INT32, UINT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.uint64)
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> str:
     element = {"b": "i1", "f": "float" if dtype.itemsize == 4 else "double"}.get(dtype.kind, f"i{8 * dtype.itemsize}")
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -88,7 +90,7 @@ class Value:
         return int(text) % (1 << 8 * self.dtype.itemsize) if self.dtype.kind == "u" else int(text)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{llvm_type(self.dtype, self.lanes)} {self.name}"
 
     def __bool__(self) -> bool:
         raise TypeError("a generated value is not known yet: use `where` or `builder.when`")
@@ -207,7 +209,7 @@ class Value:
 def unify(*operands: Operand) -> list[Value]:
     """The operands as values of one dtype and one number of lanes."""
     values = [operand for operand in operands if isinstance(operand, Value)]
-    lanes = max(value.lanes for value in values)
+    lanes = max([value.lanes for value in values])
     return [values[0].builder.coerce(operand, values[0].dtype).splat(lanes) for operand in operands]
 
 

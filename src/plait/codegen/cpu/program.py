@@ -5,9 +5,9 @@ from __future__ import annotations
 from plait.codegen.builder import Module
 from plait.codegen.cpu import launcher
 from plait.codegen.cpu.calls import function_for
-from plait.codegen.cpu.kernels import KernelCode
 from plait.codegen.cpu.linker import Linker
 from plait.codegen.cpu.support import ensure_support
+from plait.codegen.cpu.twins import code_of_kernels
 from plait.ir.plan import Call, Plan
 from plait.runtime.abi import builtin
 
@@ -15,8 +15,8 @@ from plait.runtime.abi import builtin
 class Program:
     def __init__(self, plan: Plan) -> None:
         linker, kernels, module = Linker(), {}, Module()
-        for kernel in plan.kernels:
-            kernels[kernel] = code = KernelCode(kernel, plan)
+        for kernel, code in code_of_kernels(plan):
+            kernels[kernel] = code
             linker.add(code.module)
         self._modules = [code.module for code in kernels.values()]
         ensure_support()
