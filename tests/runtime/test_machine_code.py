@@ -1,9 +1,12 @@
 import ctypes
+import re
 import threading
 
 import llvmlite.binding as llvm
 import pytest
 
+from plait.codegen.builder import Module
+from plait.ir.primitives import FLOAT64, INT64
 from plait.runtime import machine_code
 from plait.runtime.loader import Library
 from plait.runtime.machine_code import Compilation
@@ -84,3 +87,16 @@ def test_wide_vectors_stay_wide_on_intel():
         store <16 x float> %y, ptr %p
         ret void }""")
     assert "vmulps\t%zmm" in machine_code.target_machine("sapphirerapids", "").emit_assembly(module)
+
+
+@x86_only
+def test_the_registers_of_a_long_polynomial_take_turns():
+    module = Module()
+    with module.function("polynomial", [INT64] * 2) as (b, (address, length)), b.loop(0, length, 16) as at:
+        numbers = address.pointer(FLOAT64)
+        x = total = numbers.load(at, 16)
+        for term in range(20):
+            total = total * x + (term + 0.5)
+        numbers[at] = total
+    steps = "".join(name[0] for name in re.findall(r"(mul|add)pd", machine_code.assembly(str(module))))
+    assert "mamama" not in steps and steps.count("m") >= 20

@@ -57,8 +57,12 @@ def _rounding(name: str) -> Row:
 
 
 def _unless_nan(a: Value, chosen: Value) -> Value:
-    """LLVM would merge two choices of one scalar into a branch that depends on the data. The sum hides it."""
-    return where(isnan(a), a + 0.0 if (chosen.lanes, a.dtype.kind) == (1, "f") else a, chosen)
+    """LLVM would merge the two choices, into a branch on the data or at least a longer wait. So one is disguised."""
+    if a.dtype.kind != "f":
+        return chosen
+    if chosen.lanes == 1:
+        return where(isnan(a), a + 0.0, chosen)
+    return where(isnan(a), a, intrinsic("arithmetic.fence", chosen))
 
 
 def _maximum(a: Value, b: Value) -> Value:

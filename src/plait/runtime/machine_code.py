@@ -35,6 +35,7 @@ _CPU, _FEATURES = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten
 
 # By whether they optimize. They are kept because they are slow to warm up.
 _idle_machines: dict[bool, list[Any]] = {False: [], True: []}
+_compiling = 0
 
 
 @functools.cache
@@ -52,8 +53,28 @@ def _borrowed_machine(optimize: bool) -> Iterator[Any]:
     idle = _idle_machines[optimize]
     with LLVM_LOCK:
         machine = idle.pop() if idle else target_machine(optimize=optimize)
-    yield machine
+    with _chains_interleaved():
+        yield machine
     idle.append(machine)
+
+
+@contextlib.contextmanager
+def _chains_interleaved() -> Iterator[None]:
+    """To save registers, LLVM would finish one register's polynomial before it starts the next, and wait at each step.
+
+    The option is the whole process's, and Numba shares it, so it is set only while plait compiles.
+    """
+    global _compiling
+    with LLVM_LOCK:
+        _compiling += 1
+        llvm.set_option("", "-misched-regpressure=false")
+    try:
+        yield
+    finally:
+        with LLVM_LOCK:
+            _compiling -= 1
+            if not _compiling:
+                llvm.set_option("", "-misched-regpressure=true")
 
 
 @functools.cache

@@ -35,3 +35,14 @@ def test_narrow_strided_elements_under_a_mask(dtype, step):
         x[larger] = x[larger] * 3 + y[larger]
 
     agrees(update, *np.random.default_rng(0).integers(0, 99, (2, 403)).astype(dtype))
+
+
+@pytest.mark.parametrize("compare", [np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal])
+@pytest.mark.parametrize("first", [0, -70, 2**31 - 50, 2**39, -(2**39)])
+def test_positions_compare_with_any_bound(compare, first):
+    def masks(bounds):
+        positions = np.arange(first, first + 100)
+        return compare(positions, bounds[:, None]), compare(bounds[:, None], positions)
+
+    near = [first + step for step in range(100)] + [first + 2**32 * (1 if first < 0 else -1)]
+    agrees(masks, np.array([*near, -(2**63), -1, 0, 2**63 - 1]))

@@ -74,3 +74,12 @@ def test_rows_too_long_for_the_stack_are_kept_on_the_heap():
 def test_flags_that_cross_a_branch_fit_one_register(search):
     code = plait.explain(search, rng.integers(0, 9, (300, 300)).astype("u1")).text(code=True)
     assert max(map(int, re.findall(r"<(\d+) x i1>", code))) <= register_bytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_long_step_and_its_narrow_tail_cover_each_length(dtype):
+    def roots(x, y):
+        y += np.sqrt(np.sqrt(x) / (x + 1)) / (y + 2)
+        return y[y > 0.5], np.sqrt(np.sqrt(x[1:] + 1) / 3) / 7
+
+    agrees_on(roots, [tuple(rng.random((2, n), dtype)) for n in range(1, 140, 3)])

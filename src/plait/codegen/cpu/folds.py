@@ -35,7 +35,10 @@ class Accumulator:
         self._identity = None
         if _is_float_sum(node) and node.op != "reduce":  # these begin with their first term, even a negative zero
             self._identity = where(steps > 0, b.constant(-0.0, node.dtype), 0.0)
-        start = self._reducer.start(b, 1 if spread and node.op == "scan" else lanes, self._identity)
+        # An exact step costs several plain ones, so terms first meet in pairs, as they do in NumPy.
+        self._pairs_up = spread and _is_float_sum(node) and type(self._reducer) is not Reducer
+        kept = min(lanes, SHORT_AXIS) if self._pairs_up else 1 if spread and node.op == "scan" else lanes
+        start = self._reducer.start(b, kept, self._identity)
         self._state = [b.variable(part) for part in start]
         self._counted = b.variable(0) if spread and node.dtype == INT64 and node.op != "scan" else None
 
@@ -59,8 +62,8 @@ class Accumulator:
 
     def step(self, value: Value, ordinal: Value, lanes: Lanes) -> None:
         before, value = self.state, value.splat(lanes.width)
-        after = self._reducer.step(before, value, ordinal)
-        if self.spread and lanes.mask is not None:
+        after = self._reducer.step(before, _paired_up(value, lanes) if self._pairs_up else value, ordinal)
+        if self.spread and lanes.mask is not None and not self._pairs_up:
             after = tuple(where(lanes.mask, new, old) for new, old in zip(after, before, strict=True))
         self.state = after
         if self._noted:
@@ -122,6 +125,13 @@ class Accumulator:
             partial[_COUNT] = self._noted[0].value if self._noted else SHORT_AXIS
         if self._noted:
             (partial + _TERMS).view(self._node.dtype)[0] = self._noted[1].load(0, SHORT_AXIS - 1)
+
+
+def _paired_up(terms: Value, lanes: Lanes) -> Value:
+    terms = terms if lanes.mask is None else where(lanes.mask, terms, -0.0)
+    while (half := terms.lanes // 2) >= SHORT_AXIS:
+        terms = terms.shuffle(range(half)) + terms.shuffle(range(half, 2 * half))
+    return terms
 
 
 def _add_in_order(start: Value, terms: Pointer, count: Value) -> Value:

@@ -46,6 +46,8 @@ _BLOCK_ALIGNMENT = 64
 _LONG_ROW = 1 << 14
 _SCRATCH_ON_STACK = 1 << 15  # bytes
 _WIDEST_VECTOR = 64
+# Otherwise, by the luck of the caller's stack, every other spilled vector may straddle two cache lines.
+_ALIGNED_SPILLS = "alignstack(64)"
 
 
 class Partials(NamedTuple):
@@ -116,7 +118,7 @@ class KernelCode:
 
     def _define_chunk(self) -> None:
         kernel, outer = self._kernel, self._kernel.outer
-        with self.module.function("chunk", [INT64, INT64]) as (b, (address, chunk)):
+        with self.module.function("chunk", [INT64, INT64], attributes=_ALIGNED_SPILLS) as (b, (address, chunk)):
             frame = address.pointer(INT64)
             emitter = self._emitter(b, frame)
             emitter.atoms[Chunk()] = chunk

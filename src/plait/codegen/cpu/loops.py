@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from plait.codegen.builder import Builder, Variable
@@ -13,11 +13,10 @@ from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
-from plait.codegen.cpu.latency import hiding_latency
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
-from plait.codegen.cpu.prefetch import prefetch
-from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate
+from plait.codegen.cpu.prefetch import prefetch, trailing_loads
+from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
@@ -45,6 +44,7 @@ from plait.ir.sizes import Atom, Index, Size, Varying
 
 TILE_ROWS = 32
 _LONG_SEARCH = 256
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 class _Packed(NamedTuple):
@@ -75,7 +75,7 @@ class LoopEmitter:
         self.widths, self._tiled = vectorizer.lanes, vectorizer.tiled
         self.atoms = known  # for the variable that runs across the lanes, its value in the first
         self.values: dict[Element, Value] = {}
-        self.definitions: dict[Element, Load | Compute] = {}
+        self.definitions: dict[Element, Load | Number | Compute] = {}
         self.accumulators: dict[Element, Accumulator] = {}
         self.positions: dict[Varying, Position] = {}
         self.scratch: dict[Element, Pointer] = {}
@@ -124,20 +124,21 @@ class LoopEmitter:
         whole = Lanes(self.lanes.width)  # scratch has room for every lane
         deferred = only_for_the_mask(body)
         body = [statement for statement in body if statement not in deferred] if deferred else body
-        body = hiding_latency(body)
         groups = interleaved(body, self.plan, self._across) if self._across else {}
+        trailing = trailing_loads(body)
         for statement in body:
-            if isinstance(statement, Load | Compute):
+            if isinstance(statement, Load | Number | Compute):
                 self.definitions[statement.element] = statement
             match statement:
                 case Load() | Store() if statement in groups:
                     if statement is next(access for access in body if access in groups[statement]):
                         self._access_together(groups[statement])
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
-                    self.values[element] = compute(self.b, element.node, [self.values[x] for x in operands])
+                    self.values[element] = compute(self.b, element.node, self._operands(element.node, operands))
                 case Load(element) | Compute(element):
                     self.values[element] = across.load(place := self.place(element), self.lanes)
-                    prefetch(self, element, place)
+                    if element not in trailing:
+                        prefetch(self, element, place)
                 case Number(element, value):
                     self.values[element] = self.size(straightened(value, self._across) if self._across else value)
                 case Accumulate(element, value, ordinal):
@@ -159,6 +160,19 @@ class LoopEmitter:
                     self._under_mask(statement, run, deferred)
                 case Loop():
                     self._inner_loop(statement)
+
+    def _operands(self, node: Node, operands: Sequence[Element]) -> list[Value]:
+        """Where the lanes' positions are compared with one number, as in `arange(n) < length`, both are narrowed."""
+        values = [self.values[operand] for operand in operands]
+        if node.op in _COMPARISONS and self._across and all(value.dtype == INT64 for value in values):
+            for side, other in ((0, 1), (1, 0)):
+                if isinstance(number := self.definitions.get(operands[side]), Number) and values[other].lanes == 1:
+                    stride, start = map(self.size, sizes.split(straightened(number.value, self._across), self._across))
+                    if stride.literal == 1 and start.lanes == 1:
+                        first = start + self.atoms[self._across]
+                        values[side], values[other] = across.seen_from(first, values[other], self.lanes.width)
+                        break
+        return values
 
     def _counted_by(self, step: Accumulate) -> Value | None:
         """The booleans that a step adds up as int64, if it does."""
@@ -274,9 +288,9 @@ class LoopEmitter:
     def _vectors(self, loop: Loop, start: Value, stop: Value, body: Callable[[], None]) -> None:
         b, width = self.b, self.widths[loop]
 
-        def step(first: Value, masked: bool) -> None:
+        def step(first: Value, lanes: int, masked: bool) -> None:
             self.atoms[loop.variable], self._across = first, loop.variable
-            with self._working_on(Lanes(width, across.first_lanes(stop - first, width) if masked else None)):
+            with self._working_on(Lanes(lanes, across.first_lanes(stop - first, lanes) if masked else None)):
                 body()
             self._across = None
 
@@ -286,18 +300,21 @@ class LoopEmitter:
         heavy = body_cost(loop) > HEAVY_BODY and all(self._masks_freely(x, loop) for x in walk(loop.body))
         if has_tail and has_mask_registers() and (heavy or not isinstance(loop.variable, Index)):
             with b.loop(start, stop, width) as first:
-                step(first, masked=True)
+                step(first, width, masked=True)
             return
         tail = start + ((stop - start) & -width)
         with b.block() as done:
             if not isinstance(fixed, int) or fixed >= width:
                 with b.loop(start, tail, width) as first:
-                    step(first, masked=False)
+                    step(first, width, masked=False)
                     if (settled := self._is_settled(loop)) is not None:
                         done.when(settled)
-            if has_tail:
+            if has_tail and (narrow := tail_lanes(loop, width)) < width:
+                with b.loop(tail, stop, narrow) as first:
+                    step(first, narrow, masked=True)
+            elif has_tail:
                 with b.when(tail < stop):
-                    step(tail, masked=True)
+                    step(tail, width, masked=True)
 
     def _masks_freely(self, statement: Statement, loop: Loop) -> bool:
         """A mask would have to be shuffled for a strided access, and walked bit by bit for a scatter."""

@@ -28,11 +28,11 @@ def only_for_the_mask(body: list[Statement]) -> list[Statement]:
     needed: set[Element] = set(bounds_of(last.variable))
     for statement in reversed(values):
         if statement.element in needed:
-            needed.update(needed_by(statement))
+            needed.update(_needed_by(statement))
     return [statement for statement in values if statement.element not in needed]
 
 
-def needed_by(statement: Load | Number | Compute) -> list[Element]:
+def _needed_by(statement: Load | Number | Compute) -> list[Element]:
     used = sizes.atoms(*statement.element.at, number_in(statement))
     indices = [atom.element for atom in used if isinstance(atom, Loaded)]
     return [*indices, *statement.operands] if isinstance(statement, Compute) else indices

@@ -6,16 +6,17 @@ cannot follow indices at all. Asking ahead makes such kernels two to three times
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from plait.codegen.cpu.lanes import Place
 from plait.codegen.values import Value
 from plait.ir import sizes
-from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Run, Span
+from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Number, Run, Span, Statement
 from plait.ir.plan import row_major
 from plait.ir.primitives import INT64
-from plait.ir.sizes import Index, Size, Varying
+from plait.ir.sizes import Index, Shape, Size, Varying
 
 if TYPE_CHECKING:
     from plait.codegen.cpu.loops import LoopEmitter
@@ -24,6 +25,7 @@ _CACHE_LINE = 64
 _STREAM_DISTANCE = 4096  # bytes
 _ROWS_AHEAD, _ELEMENTS_AHEAD = 48, 64
 _MOST_BYTES_AHEAD = 6144  # of rows; asking for more only fills the queue
+_STENCIL_REACH = 8
 _CACHED_TABLE = 1 << 20  # bytes
 
 
@@ -37,6 +39,17 @@ def prefetch(emitter: LoopEmitter, element: Element, place: Place) -> None:
         ahead = _stream_distance(offset, emitter.nest, _STREAM_DISTANCE // place.memory.dtype.itemsize)
         if ahead is not None:
             _prefetch_lanes(place, place.offset + emitter.size(ahead), emitter.lanes.width)
+
+
+def trailing_loads(body: list[Statement]) -> set[Element]:
+    """Those that read what another load in `body` had a few steps or rows ago, as all but one of a stencil's do."""
+    neighbors: defaultdict[Hashable, dict[Shape, Element]] = defaultdict(dict)
+    for node, at in (statement.element for statement in body if isinstance(statement, Load)):
+        shifts = tuple(sizes.terms(index).get((), 0) for index in at[-2:])
+        rest = tuple(index - shift for index, shift in zip(at[-2:], shifts, strict=True))
+        if 0 not in rest and all(abs(shift) <= _STENCIL_REACH for shift in shifts):
+            neighbors[node, at[:-2], rest][shifts] = Element(node, at)
+    return {group[shifts] for group in neighbors.values() for shifts in sorted(group)[:-1]}
 
 
 def _prefetch_lanes(place: Place, start: Value, width: int) -> None:
@@ -59,7 +72,7 @@ def _stream_distance(offset: Size, nest: Sequence[Loop], elements: int) -> Size 
     return None
 
 
-def _index_source(element: Element, definitions: Mapping[Element, Load | Compute]) -> Element | None:
+def _index_source(element: Element, definitions: Mapping[Element, Load | Number | Compute]) -> Element | None:
     """The load that an index is, give or take its dtype and the wrapping of negative ones."""
     match definitions.get(element):
         case Load() if element.at:

@@ -131,6 +131,24 @@ def _carries_flags(loop: Loop) -> bool:
     return any(isinstance(s, Loop) or (isinstance(s, Accumulate) and s.element.node.dtype == BOOL) for s in loop.body)
 
 
+def _waits_on_arithmetic(loop: Loop) -> bool:
+    """Whether a step is too long for the processor to overlap it with the next."""
+    return body_cost(loop) > HEAVY_BODY / 2 and not any(isinstance(statement, Loop) for statement in loop.body)
+
+
+def tail_lanes(loop: Loop, lanes: int) -> int:
+    """The code for a long step is large, so what is left over gets a narrow copy. Accumulators have one width."""
+    mostly_tail = isinstance(loop.extent, int) and loop.extent < 4 * lanes
+    if mostly_tail or _open_steps(loop) or not _waits_on_arithmetic(loop):
+        return lanes
+    return min(lanes, register_bytes() // _widest_item(loop))
+
+
+def _widest_item(loop: Loop) -> int:
+    elements = (s.element for s in walk(loop.body) if not isinstance(s, Loop | Number))
+    return max((each.node.dtype.itemsize for each in elements if _varies(loop.variable, *each.at)), default=8)
+
+
 def only_inner_loop(loop: Loop) -> Loop | None:
     """The loop that is all that `loop` does, apart from finding values for it."""
     effects = [statement for statement in loop.body if not isinstance(statement, Load | Number | Compute)]
@@ -217,15 +235,10 @@ class Vectorizer:
 
     def _lanes(self, loop: Loop) -> int:
         """Several registers at once hide latency, but multiply the code, and waste lanes on short rows."""
-        variable, extent = loop.variable, loop.extent
-        statements = [s for s in walk(loop.body) if not isinstance(s, Loop | Number)]
-        itemsize = max(
-            (s.element.node.dtype.itemsize for s in statements if _varies(variable, *s.element.at)), default=8
-        )
-        accesses = (s for s in statements if isinstance(s, Load | Store))
-        cost = body_cost(loop)
+        variable, extent, itemsize, cost = loop.variable, loop.extent, _widest_item(loop), body_cost(loop)
+        accesses = (s for s in walk(loop.body) if isinstance(s, Load | Store))
         irregular = any(self._access_cost(s, s.element, variable) >= _GATHER_COST for s in accesses)
-        if irregular or not isinstance(variable, Index) or cost > 8 * HEAVY_BODY:
+        if irregular or not isinstance(variable, Index):
             registers = 1
         elif loop is self._outer or isinstance(extent, int):
             registers = 4 if cost > HEAVY_BODY / 2 or loop.folds or loop is not self._outer else 2
@@ -236,7 +249,8 @@ class Vectorizer:
         elif registers == 4 and cost <= HEAVY_BODY / 2 and any(_is_segment(inner) for inner in loop.body):
             lanes = register_bytes() * 8 // itemsize  # each further pass would mispredict the segment's end again
         else:
-            lanes = register_bytes() * (registers if has_mask_registers() else min(registers, 2)) // itemsize
+            crowded = not has_mask_registers() and not _waits_on_arithmetic(loop)  # there are only 16 registers
+            lanes = register_bytes() * (min(registers, 2) if crowded else registers) // itemsize
             if _carries_flags(loop):  # LLVM takes apart flags that outlive a block and overflow a register
                 lanes = min(lanes, register_bytes())
         if isinstance(variable, Index):  # a narrower step would be mostly bookkeeping
