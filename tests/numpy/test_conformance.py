@@ -154,6 +154,7 @@ def test_every_rule_is_in_the_table():
     listed += [read_flat, write_flat, all_equal, distinct_byte_rows]  # the front end records these for other calls
     listed += [lapack, *OF_AN_ARRAY.values()]  # these have test files of their own
     listed += [np.isnat]  # for dates alone
+    assert not implements.get(Method("absent"))  # which imports every rule
     rules = [function for function, _ in implements.entries.values() if function not in listed]
     assert [rule for rule in rules if rule.__module__ not in ("plait.numpy.extensions", "plait.runtime.devices")] == []
 

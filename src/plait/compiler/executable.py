@@ -9,8 +9,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from plait.codegen.cpu.program import Program
-from plait.codegen.cpu.support import metered
 from plait.compiler.columns import merge_columns
 from plait.compiler.complex import split_complex
 from plait.compiler.fuse import fuse
@@ -80,9 +78,9 @@ class Executable:
         self.plan = plan_graph(graph, target)
         if settings().debug:
             print(self.plan, file=sys.stderr)
-        with host.IMPORTING:  # Most processes never use a GPU, and should not wait for its back end to be imported.
-            back_end = importlib.import_module("plait.codegen.cuda.program").Program if target.cuda else Program
-        self._program = back_end(self.plan)
+        with host.IMPORTING:  # A back end brings in LLVM, and most processes never use the one for GPUs.
+            back_end = importlib.import_module(f"plait.codegen.{'cuda' if target.cuda else 'cpu'}.program")
+        self._program = back_end.Program(self.plan)
         self.launch = self._program.launch
 
     @property
@@ -97,7 +95,7 @@ class Executable:
 
     def measure(self, *arguments: Any) -> tuple[Any, int]:
         """What `launch` gives on the CPU, and the most memory that it held beyond its arguments and results."""
-        return metered(self.launch, *arguments)
+        return self._program.measure(*arguments)  # type: ignore[no-any-return]
 
     def planned_peak(self, *arguments: Any) -> int:
         """An estimate of that memory which runs nothing, and so knows nothing of the algorithms' scratch."""

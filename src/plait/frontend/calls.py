@@ -78,7 +78,7 @@ def _ways(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[
     if plain.is_arithmetic(function, args, kwargs):
         return [plain.calculate]
     ways: list[Callable[..., Any]] = [_handle] if handles.get(function) else []
-    if implements.get(function) and _concerns_numpy(function, args):
+    if _has_rule(function, args):
         ways.append(_record)
     elif plain.is_pure(function, args):
         ways.append(plain.evaluate)
@@ -115,11 +115,11 @@ def _is_array(value: Any) -> bool:
     return type(value) in (LazyArray, np.ndarray)
 
 
-def _concerns_numpy(function: Any, args: tuple[Any, ...]) -> bool:
+def _has_rule(function: Any, args: tuple[Any, ...]) -> bool:
     """Operators, builtins and methods have rules too, but only for arrays."""
     if type(function) in (Method, Attribute) or function is operator.getitem or function is operator.setitem:
-        return bool(args) and (_is_array(args[0]) or type(args[0]) is np.ufunc)
-    return _module_of(function).startswith("numpy") or any(map(_is_array, args))
+        return bool(args and (_is_array(args[0]) or type(args[0]) is np.ufunc) and implements.get(function))
+    return bool(implements.get(function)) and (_module_of(function).startswith("numpy") or any(map(_is_array, args)))
 
 
 def _module_of(function: Any) -> str:

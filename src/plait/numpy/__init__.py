@@ -5,45 +5,26 @@ A rule declares only the keywords that it handles, and raises on anything odd. N
 
 from plait.numpy import (  # noqa: F401
     advanced_indexing,
-    calculus,
-    choosing,
     complex_numbers,
     conversion,
-    correlation,
     creation,
     diagonals,
-    distinct,
-    editing,
-    einsum,
-    extensions,
-    fft,
-    flat,
-    histograms,
-    index_tricks,
-    indexing,
-    joining,
-    linalg,
     masks,
-    nan_functions,
-    norms,
     operators,
-    order_statistics,
-    padding,
-    products,
     queries,
     ranges,
     reductions,
-    rounding,
-    scans,
-    scatters,
-    searching,
     selection,
-    sets,
     shapes,
-    sorting,
-    statistics,
     ufuncs,
-    windows,
 )
+from plait.tracing.table import implements
 
 from plait.numpy import keywords  # noqa: F401  # isort: skip
+
+# A search for a rule imports these in turn until it finds one. So the commoner come first.
+_LATER = """
+    statistics joining scatters scans searching sorting distinct products rounding flat sets extensions nan_functions
+    choosing editing order_statistics padding histograms calculus einsum correlation linalg norms fft
+"""
+implements.unread += [f"{__name__}.{topic}" for topic in _LATER.split()]

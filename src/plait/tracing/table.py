@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
+import types
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from plait.runtime import host
 from plait.tracing.context import Declined
 
 type Rule = Callable[..., Any]
@@ -37,6 +42,7 @@ class Table:
 
     def __init__(self) -> None:
         self.entries: dict[Hashable, tuple[Any, Rule]] = {}
+        self.unread: list[str] = []  # modules that enter more rules, for methods and for what NumPy or plait defines
 
     def __call__[R: Rule](self, *functions: Any) -> Callable[[R], R]:
         """A decorator that enters a rule. A string names a method."""
@@ -50,8 +56,20 @@ class Table:
         return enter
 
     def get(self, function: Any) -> Rule | None:
-        entry = self.entries.get(_key(function))
+        key = _key(function)
+        while self.unread and key not in self.entries and _may_be_unread(function):
+            with host.IMPORTING:
+                for module in self.unread[:1]:
+                    importlib.import_module(module)
+                    self.unread.remove(module)
+        entry = self.entries.get(key)
         return entry[1] if entry else None
+
+
+def _may_be_unread(function: Any) -> bool:
+    if type(function) in (types.FunctionType, types.BuiltinFunctionType):
+        return str(function.__module__).partition(".")[0] in ("numpy", "plait", "_operator")
+    return type(function) in (Method, Attribute, np.ufunc, type(np.sum))
 
 
 def _key(function: Any) -> Hashable:
@@ -68,7 +86,7 @@ def allow_complex(*functions: Any) -> None:
 
 
 def allows_complex(function: Any) -> bool:
-    return _key(function) in _take_complex
+    return bool(implements.get(function)) and _key(function) in _take_complex
 
 
 def implements_complex[R: Rule](*functions: Any) -> Callable[[R], R]:

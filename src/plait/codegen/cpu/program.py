@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from plait.codegen.builder import Module
 from plait.codegen.cpu import launcher
 from plait.codegen.cpu.calls import function_for
 from plait.codegen.cpu.linker import Linker
-from plait.codegen.cpu.support import ensure_support
+from plait.codegen.cpu.support import ensure_support, metered
 from plait.codegen.cpu.twins import code_of_kernels
 from plait.ir.plan import Call, Plan
 from plait.runtime.abi import builtin
@@ -23,6 +25,9 @@ class Program:
         launcher.define_launcher(module, plan, kernels)
         functions = tuple(function_for(step, plan) for step in plan.steps if isinstance(step, Call))
         self.launch = builtin(linker.link(module), launcher.NAME, objects=functions)
+
+    def measure(self, *arguments: Any) -> tuple[Any, int]:
+        return metered(self.launch, *arguments)
 
     def kernel_code(self, number: int) -> str:
         """The LLVM IR of one kernel."""
