@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.derivatives.elementwise import scale
-from plait.derivatives.indices import grid, segment_members, swapped, take_along
+from plait.derivatives.indices import grid, segment_members, swapped, take_along, unreduced
 from plait.ir import ops, sizes
 from plait.ir.algebra import Real, where
 from plait.ir.graph import Graph, Node
@@ -80,16 +80,11 @@ def _reals(graph: Graph, *nodes: Node) -> list[Any]:
 
 
 def _along_axes(graph: Graph, node: Node, tangents: list[Node]) -> _Groups:
-    x = node.inputs[0]
-
-    def spread() -> list[Node]:
-        kept = tuple(at for axis, at in enumerate(sizes.positions(x.shape)) if axis not in node["axes"])
-        return [ops.view(graph, node, x.shape, kept)]
-
     def combine(combiner: str, part: Node) -> Node:
         return graph.add(node.op, part, **node.attributes | {"combiner": combiner})
 
-    return _Groups(_reals(graph, x), _reals(graph, *tangents), node, combine, spread)
+    members = _reals(graph, node.inputs[0])
+    return _Groups(members, _reals(graph, *tangents), node, combine, lambda: [unreduced(graph, node, node)])
 
 
 def _scatter(graph: Graph, combiner: str, values: Node, indices: Sequence[Node], shape: sizes.Shape) -> Node:

@@ -26,6 +26,13 @@ def swapped(graph: Graph, x: Node, axis: int) -> Node:
     return ops.transpose(graph, x, [{0: axis, axis: 0}.get(each, each) for each in range(len(x.shape))])
 
 
+def unreduced(graph: Graph, x: Node, reduction: Node) -> Node:
+    """`x`, which is shaped like `reduction`, broadcast back along the axes that were reduced."""
+    shape = reduction.inputs[0].shape
+    kept = tuple(at for axis, at in enumerate(sizes.positions(shape)) if axis not in reduction["axes"])
+    return ops.view(graph, x, shape, kept)
+
+
 def segment_members(graph: Graph, starts: Node, stops: Node, length: Size) -> tuple[Node, Node]:
     """For each member of each segment, the segment and the member's position. Segments may overlap."""
     limit = Real(graph, ops.size_value(graph, length))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from plait.derivatives import matrices, views
 from plait.derivatives.forward import ancestors
-from plait.derivatives.indices import grid, segment_members, swapped
+from plait.derivatives.indices import grid, segment_members, swapped, unreduced
 from plait.derivatives.terms import Scattered, Term, add_up
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
@@ -97,8 +97,7 @@ def _transposed(graph: Graph, node: Node, at: int, cotangent: Node) -> Term:
         case "assemble":
             return ops.view(graph, cotangent, x.shape, ops.box(node["corners"][at], x.shape))
         case "reduce":
-            kept = tuple(place for axis, place in enumerate(positions(x.shape)) if axis not in node["axes"])
-            return ops.view(graph, cotangent, x.shape, kept)
+            return unreduced(graph, cotangent, node)
         case "scan":
             axis = node["axis"]
             return _flip(graph, graph.add("scan", _flip(graph, cotangent, axis), combiner="add", axis=axis), axis)
@@ -126,12 +125,10 @@ def _flip(graph: Graph, x: Node, axis: int) -> Node:
 def _of_scatter(graph: Graph, node: Node, at: int, cotangent: Node) -> Node:
     base, values, *indices = node.inputs
     assigns = node["combiner"] == "assign"
+    if not at and assigns:
+        return graph.add("scatter", cotangent, ops.zeros_like(graph, values), *indices, combiner="assign")
     if not at:
-        return (
-            graph.add("scatter", cotangent, ops.zeros_like(graph, values), *indices, combiner="assign")
-            if assigns
-            else cotangent
-        )
+        return cotangent
     chosen = graph.add("gather", cotangent, *indices)
     if not assigns or any(map(ops.all_distinct, indices)):
         return chosen

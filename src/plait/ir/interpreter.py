@@ -10,10 +10,9 @@ import numpy as np
 
 from plait.ir import pairs, sizes
 from plait.ir.graph import Graph, Node, map_sizes
+from plait.ir.pairs import Array
 from plait.ir.primitives import LOCATORS, DType
 from plait.ir.sizes import Atom, Excess, Index, Quotient, Shape, Size, Symbol
-
-type Array = np.ndarray[Any, Any]
 
 
 class CheckFailed(Exception):

@@ -97,6 +97,11 @@ def common_size(graph: Graph, a: Size, b: Size) -> Size:
     return min(a, b, key=lambda size: [_lateness(graph, symbol) for symbol in sizes.symbols(size)])
 
 
+def equate_shapes(graph: Graph, a: Shape, b: Shape) -> None:
+    for have, want in zip(a, b, strict=True):
+        common_size(graph, have, want)
+
+
 def _lateness(graph: Graph, symbol: sizes.Symbol) -> tuple[bool, bool, str]:
     """Among those known equally soon, a symbol with a name goes before one that stands for an unknown size."""
     return symbol in graph.definitions, not symbol.name.isidentifier(), symbol.name
@@ -220,8 +225,7 @@ def expand(graph: Graph, counts: Node) -> Node:
 def compress(graph: Graph, x: Node, counts: Node) -> Node:
     """`x[mask]`, or `np.repeat(x, counts, axis=0)`, where the mask or counts cover the leading axes of `x`."""
     rank = len(counts.shape)
-    for have, want in zip(x.shape[:rank], counts.shape, strict=True):
-        common_size(graph, have, want)
+    equate_shapes(graph, x.shape[:rank], counts.shape)
     fitted = view(graph, x, counts.shape + x.shape[rank:], positions(counts.shape + x.shape[rank:]))
     rows = reshape(graph, fitted, (sizes.product(counts.shape), *x.shape[rank:]))
     return graph.add("gather", rows, expand(graph, counts))

@@ -12,6 +12,7 @@ from plait.ir.graph import Node
 from plait.ir.primitives import BOOL, INT64
 from plait.ir.sizes import Size
 from plait.numpy import indexing, keys
+from plait.numpy.blocks import along, replaced
 from plait.numpy.operands import as_array, as_axis, as_node, assigned, deliver, graph
 from plait.numpy.shapes import flatten
 from plait.numpy.ufuncs import elementwise
@@ -56,7 +57,7 @@ def setitem(x: LazyArray, key: Any, value: Any, /) -> None:
     return keys.write(selection, as_node(source, x.dtype))
 
 
-def along(a: Any, axis: Any) -> tuple[LazyArray, int]:
+def with_axis(a: Any, axis: Any) -> tuple[LazyArray, int]:
     """An array and one of its axes. With no axis, the array is flattened."""
     x = as_array(a)
     x = flatten(x) if (axis is None and x.ndim != 1) or not x.ndim else x
@@ -72,7 +73,7 @@ def gather_along(x: LazyArray, index: Node, axis: int) -> Node:
 
 @implements(np.take, "take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> LazyArray:
-    x, taken = along(a, axis)
+    x, taken = with_axis(a, axis)
     index = _within(as_node(keys.as_indices(indices), INT64), x.shape[taken], mode)
     return deliver(LazyArray.result(gather_along(x, index, taken)), out)
 
@@ -91,13 +92,13 @@ def _within(index: Node, extent: Size, mode: Any) -> Node:
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> LazyArray:
     """The condition may be shorter than the axis, or longer if the rest of it is false."""
-    mask, (x, taken) = as_array(condition), along(a, axis)
+    mask, (x, taken) = as_array(condition), with_axis(a, axis)
     require(mask.ndim == 1, "the condition is not a vector")
     index = ops.expand(graph(), as_node(mask, BOOL))
     if not _fits(mask.size, x.shape[taken]):
         index = ops.checked_index(graph(), index, x.shape[taken], wrap=False)
     elif mask.size != x.shape[taken]:
-        x = x[(slice(None),) * taken + (slice(mask.size),)]
+        x = along(x, taken, slice(mask.size))
     return deliver(LazyArray.new(gather_along(x, index, taken)), out)
 
 
@@ -116,16 +117,16 @@ def extract(condition: Any, arr: Any) -> LazyArray:
     gaps = [value_of(have - want) for have, want in zip(mask.shape, x.shape, strict=False)]
     if mask.ndim == x.ndim > 1 and all(gap == 0 for gap in gaps):  # flattening both would hide that they match
         return x[mask.copy(mask.order, BOOL)]
-    return compress(along(mask, None)[0], x)
+    return compress(with_axis(mask, None)[0], x)
 
 
 def key_along(shape: tuple[Size, ...], indices: LazyArray, axis: int) -> tuple[LazyArray, ...]:
     """The key that takes `indices` along `axis`, and keeps its place along the others."""
     require(indices.dtype.kind in "iu" and indices.ndim == len(shape), "the indices do not match the array")
 
-    def counting(along: int) -> LazyArray:
-        column = tuple(length if at == along else 1 for at, length in enumerate(shape))
-        return LazyArray.new(ops.reshape(graph(), ops.arange(graph(), shape[along]), column))
+    def counting(at: int) -> LazyArray:
+        column = replaced((1,) * len(shape), at, shape[at])
+        return LazyArray.new(ops.reshape(graph(), ops.arange(graph(), shape[at]), column))
 
     return tuple(indices if at == axis else counting(at) for at in range(len(shape)))
 
@@ -133,7 +134,7 @@ def key_along(shape: tuple[Size, ...], indices: LazyArray, axis: int) -> tuple[L
 @implements(np.take_along_axis)
 def take_along_axis(arr: LazyArray, indices: LazyArray, axis: Any = -1) -> LazyArray:
     require(arr.ndim, "the array has no axes")
-    x, taken = along(arr, axis)
+    x, taken = with_axis(arr, axis)
     return x[key_along(x.shape, indices, taken)]
 
 

@@ -10,12 +10,23 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.primitives import BOOL, COMPLEX_DTYPES, DTYPES
-from plait.numpy.blocks import fortran_or_c
-from plait.numpy.operands import as_array, as_dtype, as_flag, as_int, as_node, as_operand, assigned, graph, result_dtype
+from plait.numpy.blocks import fortran_or_c, unwrapped
+from plait.numpy.operands import (
+    as_array,
+    as_dtype,
+    as_flag,
+    as_int,
+    as_node,
+    as_operand,
+    as_order,
+    assigned,
+    graph,
+    result_dtype,
+)
 from plait.numpy.queries import writeable
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
-from plait.tracing.layout import Order, c_order
+from plait.tracing.layout import Order
 from plait.tracing.scalar import compute
 from plait.tracing.table import implements
 
@@ -25,10 +36,7 @@ _REQUIREMENTS = {"CONTIGUOUS": "C", "FORTRAN": "F"} | {key: flag[0] for flag in 
 
 def order_like(x: LazyArray, order: Any) -> Order:
     """The memory order that NumPy's `order=` gives a copy of `x`."""
-    require(order in ("C", "F", "K", "A"), f"the order {order!r} does not compile")
-    if order == "A":
-        return fortran_or_c(x)
-    return x.order if order == "K" else c_order(x.ndim)[:: 1 if order == "C" else -1]
+    return x.order if order == "K" else fortran_or_c(x) if order == "A" else as_order(order, x.ndim)
 
 
 def _conforms(x: LazyArray, dtype: Any, order: Any) -> bool:
@@ -110,8 +118,7 @@ def _astype_function(x: LazyArray, dtype: Any, /, *, copy: Any = True) -> LazyAr
 
 
 def _scalar_type(kind: type, value: Any, /) -> LazyArray:
-    x = array(value, kind, copy=None)
-    return x if x.ndim else LazyArray.result(x.node)
+    return unwrapped(array(value, kind, copy=None))
 
 
 for _dtype in DTYPES | COMPLEX_DTYPES:

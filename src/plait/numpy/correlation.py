@@ -94,23 +94,25 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
     return c
 
 
-def _window_sums(signal: Node, taps: Node, first: Size, length: Size, *, inside: bool) -> Node:
-    """Element `i` is the sum of `signal[first + i + j] * taps[j]`. Unless all are `inside`, some terms do not exist."""
+def _written_out(signal: Node, taps: Node, first: Size, length: Size) -> Node:
+    """Element `i` is the sum of `signal[first + i + j] * taps[j]`. With no loop over `j`, neighbors share a vector."""
     shape = (length, taps.shape[0])
     output, tap = sizes.positions(shape)
-    if inside:
-        samples = ops.view(graph(), signal, shape, (first + output + tap,))
-    else:
-        index = graph().add("iota", shape=shape, value=first + output + tap)
-        samples = graph().add("gather", signal, index)
+    samples = ops.view(graph(), signal, shape, (first + output + tap,))
     terms = elementwise("multiply", samples, ops.view(graph(), taps, shape, (tap,)))
-    if not inside:
-        place: Any = LazyArray.new(index)
-        exists = (place >= 0) & (place < as_array(signal.shape[0]))
-        terms = elementwise("select", exists.node, terms, ops.literal(graph(), 0, terms.dtype))
-    else:  # written out, so that neighbors share a vector
-        columns = (ops.view(graph(), terms, (length,), (output, at)) for at in range(few(shape[1])))
-        return functools.reduce(functools.partial(elementwise, "add"), columns)
+    columns = (ops.view(graph(), terms, (length,), (output, at)) for at in range(few(shape[1])))
+    return functools.reduce(functools.partial(elementwise, "add"), columns)
+
+
+def _looped(signal: Node, taps: Node, first: Size, length: Size) -> Node:
+    """The same sums, for any number of taps, and without the terms that lie outside `signal`."""
+    shape = (length, taps.shape[0])
+    output, tap = sizes.positions(shape)
+    index = graph().add("iota", shape=shape, value=first + output + tap)
+    terms = elementwise("multiply", graph().add("gather", signal, index), ops.view(graph(), taps, shape, (tap,)))
+    place: Any = LazyArray.new(index)
+    exists = (place >= 0) & (place < as_array(signal.shape[0]))
+    terms = elementwise("select", exists.node, terms, ops.literal(graph(), 0, terms.dtype))
     return graph().add("reduce", terms, combiner="logical_or" if terms.dtype == BOOL else "add", axes=(1,))
 
 
@@ -123,12 +125,10 @@ def _slide(signal: LazyArray, taps: LazyArray, mode: Any, dtype: DType, *, late:
     half = sizes.divide(count - late, 2)
     before, after = {"valid": (0, 0), "same": (half, count - 1 - half), "full": (count - 1, count - 1)}[mode]
     middle = signal.size - count + 1
-    stretches = ((-before, before, False), (0, middle, unrolled), (middle, after, False))
-    parts = [
-        _window_sums(as_node(signal, dtype), weights, first, extent(length), inside=inside)
-        for first, length, inside in stretches
-        if length != 0
-    ]
+    within = _written_out if unrolled else _looped
+    stretches = ((_looped, -before, before), (within, 0, middle), (_looped, middle, after))
+    node = as_node(signal, dtype)
+    parts = [sums(node, weights, first, extent(length)) for sums, first, length in stretches if length != 0]
     return LazyArray.new(ops.concatenate(graph(), parts, 0))
 
 

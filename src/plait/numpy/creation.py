@@ -11,7 +11,18 @@ from plait.ir import ops, sizes
 from plait.ir.primitives import FLOAT64, INT64, DType
 from plait.ir.sizes import Shape, Size
 from plait.numpy.conversion import order_like
-from plait.numpy.operands import as_array, as_dtype, as_int, as_length, as_node, as_operand, as_shape, as_size, graph
+from plait.numpy.operands import (
+    as_array,
+    as_dtype,
+    as_int,
+    as_length,
+    as_node,
+    as_operand,
+    as_order,
+    as_shape,
+    as_size,
+    graph,
+)
 from plait.tracing.array import LazyArray
 from plait.tracing.context import kind_of, require
 from plait.tracing.extents import larger
@@ -41,10 +52,8 @@ def _new_shape(shape: Any) -> Shape:
 
 
 def _new(value: Any, shape: Any, dtype: Any = None, order: Any = "C") -> LazyArray:
-    require(order in ("C", "F"), f"the order {order!r} does not compile")
     extents = _new_shape(shape)
-    axes = c_order(len(extents))[:: 1 if order == "C" else -1]
-    return filled(extents, FLOAT64 if dtype is None else as_dtype(dtype), axes, value)
+    return filled(extents, FLOAT64 if dtype is None else as_dtype(dtype), as_order(order, len(extents)), value)
 
 
 def _new_like(value: Any, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> LazyArray:

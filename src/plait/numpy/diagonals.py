@@ -9,8 +9,8 @@ import numpy as np
 from plait.ir import sizes
 from plait.ir.sizes import Shape
 from plait.numpy.blocks import coordinate, cycled, looked_up
-from plait.numpy.conversion import asarray, order_like
-from plait.numpy.operands import as_array, as_axis, as_dtype, as_shape, as_size, assigned, require_wide
+from plait.numpy.conversion import asarray
+from plait.numpy.operands import as_array, as_axis, as_dtype, as_order, as_shape, as_size, assigned, require_wide
 from plait.numpy.selection import where
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -26,9 +26,8 @@ def _offsets(shape: Shape) -> Any:
 
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> LazyArray:
-    require(order in ("C", "F"), f"the order {order!r} does not compile")
     chosen: LazyArray = _offsets(as_shape((N, N if M is None else M))) == as_size(k)
-    return chosen.copy(order_like(chosen, order), as_dtype(dtype))
+    return chosen.copy(as_order(order, 2), as_dtype(dtype))
 
 
 @implements(np.identity)

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.primitives import BOOL, INT64
-from plait.numpy.advanced_indexing import along
+from plait.numpy.advanced_indexing import with_axis
 from plait.numpy.creation import filled
 from plait.numpy.joining import concatenate
 from plait.numpy.masks import flatnonzero
@@ -61,7 +61,7 @@ def unique(
         values, numbers, first, counts = _relabel_rows(moveaxis(x, taken, 0))
         values = moveaxis(values, 0, taken)
     else:
-        flat, nans_differ = along(x, None)[0], not as_flag(equal_nan) and x.dtype.kind == "f"
+        flat, nans_differ = with_axis(x, None)[0], not as_flag(equal_nan) and x.dtype.kind == "f"
         values, numbers, first, counts = _relabel_rows(flat) if nans_differ else relabel(flat, "sorted")
         numbers = numbers if x.ndim == 1 else numbers.reshaped(x.shape)
     extras = (first, return_index), (numbers, return_inverse), (counts, return_counts)

@@ -11,12 +11,13 @@ from plait.ir.sizes import Size
 from plait.numpy.blocks import along, fortran_or_c, joined, replaced, spread, stretch
 from plait.numpy.conversion import asarray
 from plait.numpy.creation import arange
+from plait.numpy.indexing import from_start
 from plait.numpy.operands import as_array, as_axis, as_size, assigned, check, graph, is_integer, require_wide
 from plait.numpy.selection import where
 from plait.numpy.shapes import moveaxis, ravel
 from plait.tracing.array import LazyArray
 from plait.tracing.context import require
-from plait.tracing.extents import at_least, equal
+from plait.tracing.extents import equal
 from plait.tracing.table import implements
 
 
@@ -27,8 +28,7 @@ def _target(arr: Any, axis: Any) -> tuple[LazyArray, int]:
 
 
 def _place(index: Any, length: Size, last: Size) -> Size:
-    place = as_size(index)
-    place = place if at_least(place, 0) else place + length
+    place = from_start(as_size(index), length)
     graph().assume(place)
     graph().assume(last - place)
     return place

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from plait.ir import ops
-from plait.ir.interpreter import Array, identity
+from plait.ir.interpreter import identity
+from plait.ir.pairs import Array
 from plait.ir.primitives import INT64
 from plait.numpy.distinct import relabel
 from plait.numpy.operands import as_node, check, graph

@@ -11,7 +11,17 @@ from plait.ir.primitives import BOOL, INT64
 from plait.ir.sizes import Size
 from plait.numpy.blocks import cycled, joined, unwrapped
 from plait.numpy.conversion import asarray
-from plait.numpy.operands import as_array, as_sequence, as_shape, assigned, check, graph, is_integer, result_order
+from plait.numpy.operands import (
+    as_array,
+    as_order,
+    as_sequence,
+    as_shape,
+    assigned,
+    check,
+    graph,
+    is_integer,
+    result_order,
+)
 from plait.numpy.selection import clip
 from plait.numpy.shapes import flatten
 from plait.tracing.array import LazyArray
@@ -32,8 +42,8 @@ def bounded(index: LazyArray, length: Size, mode: Any) -> Any:
 
 
 def _outermost_first(order: Any, rank: int) -> tuple[int, ...]:
-    require(order in ("C", "F") and rank, "the order is unknown, or there are no axes")
-    return c_order(rank)[:: 1 if order == "C" else -1]
+    require(rank, "there are no axes")
+    return as_order(order, rank)
 
 
 @implements(np.ravel_multi_index)

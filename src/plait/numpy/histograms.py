@@ -57,8 +57,7 @@ def _tally(places: LazyArray, count: Size, weights: Any, order: Order) -> LazyAr
     """The totals of `count` bins. One more takes what belongs in none."""
     given = as_array(1 if weights is None else weights)
     require(weights is None or (given.ndim == places.ndim and given.dtype.kind in "if"), "the weights do not fit")
-    for have, want in zip(given.shape, places.shape, strict=False):
-        ops.common_size(graph(), have, want)
+    ops.equate_shapes(graph(), given.shape, places.shape[: given.ndim])
     dtype = FLOAT64 if given.dtype.kind == "f" else INT64
     amounts = spread(given, places.shape, order, dtype).node_in(order)
     table = graph().add(

@@ -6,11 +6,14 @@ import operator
 from typing import Any, NamedTuple
 
 from plait.ir import ops, sizes
+from plait.ir.graph import Node
 from plait.ir.sizes import Shape, Size
 from plait.numpy.operands import as_int, as_size, assigned, graph, is_integer
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current, require
 from plait.tracing.extents import at_least, extent, larger, smaller
+
+_ELEMENTS = operator.attrgetter("storage", "shape", "index", "part", "dtype")
 
 
 class Run(NamedTuple):
@@ -25,7 +28,7 @@ def is_basic(entry: Any) -> bool:
     return entry is None or entry is ... or isinstance(entry, slice) or is_integer(entry)
 
 
-def _from_start(index: Size, length: Size) -> Size:
+def from_start(index: Size, length: Size) -> Size:
     return index if at_least(index, 0) else index + length
 
 
@@ -72,7 +75,7 @@ def view(x: LazyArray, key: tuple[Any, ...]) -> LazyArray:
             at.append(run.first + run.step * sizes.position(len(shape), run.length))
             shape.append(run.length)
         else:
-            index = _from_start(entry, x.shape[len(at)])
+            index = from_start(entry, x.shape[len(at)])
             graph().assume(index)
             graph().assume(x.shape[len(at)] - 1 - index)
             at.append(index)
@@ -92,14 +95,12 @@ def assign(x: LazyArray, key: tuple[Any, ...], value: Any) -> None:
     target, source = view(x, key), assigned(value, x.dtype)
     require(not (selects_element(x, key) and source.ndim), "an element is given a sequence")
     require(source.ndim <= target.ndim or not isinstance(value, list | tuple), "the sequence is too deep")
-    same_elements = (
-        len({(each.storage, each.shape, each.index, each.part, each.dtype) for each in (source, target)}) == 1
-    )
+    same_elements = _ELEMENTS(source) == _ELEMENTS(target)
     if not (same_elements and target.writeable and target.storage.written):  # as after `x[key] += y`
-        target.write(fitted(source, target.shape))
+        target.write(_fitted(source, target.shape))
 
 
-def fitted(source: LazyArray, shape: Shape) -> Any:
+def _fitted(source: LazyArray, shape: Shape) -> Node:
     """The node of `source`, broadcast as an assignment does it: leading axes of length 1 may be dropped."""
     extra = max(source.ndim - len(shape), 0)
     require(source.shape[:extra] == (1,) * extra, "the value has too many axes")

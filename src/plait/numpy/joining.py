@@ -10,7 +10,8 @@ import numpy as np
 from plait.ir import ops, sizes
 from plait.ir.primitives import INT64
 from plait.ir.sizes import Size
-from plait.numpy.advanced_indexing import along, gather_along
+from plait.numpy.advanced_indexing import gather_along, with_axis
+from plait.numpy.blocks import replaced
 from plait.numpy.creation import MOST_ELEMENTS
 from plait.numpy.keys import as_indices
 from plait.numpy.operands import (
@@ -75,7 +76,7 @@ def concatenate(
     if axis is None:
         kinds = () if isinstance(arrays, LazyArray) else map(kind_of, arrays)
         require({int, float, complex}.isdisjoint(kinds), "a Python number would adopt the others' dtype")
-        parts, axis = [along(part, None)[0] for part in parts], 0
+        parts, axis = [with_axis(part, None)[0] for part in parts], 0
     require(len({part.ndim for part in parts}) == 1, "the parts differ in rank")
     require(out is None or dtype is None, "`out` and `dtype` are both given")
     require(out is None or all(part.storage is not out.storage for part in parts), "`out` overlaps a part")
@@ -120,7 +121,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> LazyArray:
 
 @implements(np.repeat, "repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> LazyArray:
-    x, repeated = along(a, axis)
+    x, repeated = with_axis(a, axis)
     if is_integer(repeats):
         return _repeat_evenly(x, as_length(repeats), repeated)
     counts = as_indices(repeats)
@@ -128,14 +129,14 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> LazyArray:
     if counts.size == 1:
         return _repeat_evenly(x, as_length(LazyArray.result(as_node(counts.reshaped(()), INT64))), repeated)
     ops.common_size(graph(), x.shape[repeated], counts.size)
-    x = LazyArray.new(ops.broadcast_to(graph(), x.node, (*x.shape[:repeated], counts.size, *x.shape[repeated + 1 :])))
+    x = LazyArray.new(ops.broadcast_to(graph(), x.node, replaced(x.shape, repeated, counts.size)))
     return LazyArray.new(gather_along(x, ops.expand(graph(), as_node(counts, INT64)), repeated))
 
 
 def _repeat_evenly(x: LazyArray, times: Size, axis: int) -> LazyArray:
     graph().assume(MOST_ELEMENTS - times)
     graph().assume(MOST_ELEMENTS - times * x.size)
-    shape = (*x.shape[:axis], x.shape[axis] * times, *x.shape[axis + 1 :])
+    shape = replaced(x.shape, axis, x.shape[axis] * times)
     at = list(sizes.positions(shape))
     at[axis] = 0 if x.shape[axis] == 1 else sizes.divide(at[axis], times)
     return LazyArray.new(ops.view(graph(), x.node, shape, tuple(at)))

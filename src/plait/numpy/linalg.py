@@ -77,9 +77,9 @@ def solve(a: Any, b: Any) -> Any:
     x, y = _square(a), as_array(b)
     ops.common_size(graph(), x.shape[-1], y.shape[-2:][0])
     if _may_be_differentiated(x, y):
-        return (
-            _solver("solve", x, y[:, None])[..., 0].copy(c_order(x.ndim - 1)) if y.ndim == 1 else _solver("solve", x, y)
-        )
+        if y.ndim != 1:
+            return _solver("solve", x, y)
+        return _solver("solve", x, y[:, None])[..., 0].copy(c_order(x.ndim - 1))
     return _lapack(np.linalg.solve, (x, y), ops.broadcast_shapes(graph(), x.shape[:-2], y.shape[:-2]) + y.shape[-2:])
 
 
@@ -236,6 +236,14 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return library.call(_lstsq, (x, y, cutoff, residuals), {}, shapes, sample=sample, checks=True)
 
 
+@library.shown_as("lstsq")
+def _lstsq(a: Any, b: Any, rcond: Any, residuals: tuple[int, ...]) -> Any:
+    results = np.linalg.lstsq(a, b, rcond)
+    if results[1].shape != residuals:
+        raise ValueError("the rank is not the expected one")
+    return results
+
+
 @implements(np.polyfit)
 def polyfit(x: Any, y: Any, deg: Any, *, w: Any = None) -> Any:
     places, values, terms = as_array(x) + 0.0, as_array(y) + 0.0, as_int(deg) + 1
@@ -261,11 +269,3 @@ def _full_rank_fit(a: Any, b: Any, precision: Any) -> Any:
     if rank != a.shape[1]:
         raise ValueError("NumPy must warn of the rank")
     return fit
-
-
-@library.shown_as("lstsq")
-def _lstsq(a: Any, b: Any, rcond: Any, residuals: tuple[int, ...]) -> Any:
-    results = np.linalg.lstsq(a, b, rcond)
-    if results[1].shape != residuals:
-        raise ValueError("the rank is not the expected one")
-    return results

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plait.numpy.operands import as_array, check, deliver
-from plait.numpy.reductions import UNSET, reduce
+from plait.numpy.reductions import UNSET, extreme
 from plait.numpy.selection import where as choose
 from plait.numpy.statistics import mean, variance
 from plait.numpy.ufuncs import apply
@@ -38,20 +38,8 @@ implements(np.nancumsum)(functools.partial(_with_identity, np.cumsum, 0))
 implements(np.nancumprod)(functools.partial(_with_identity, np.cumprod, 1))
 
 
-def _extreme(
-    ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = UNSET,
-    where: Any = True,
-) -> LazyArray:
-    return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
-
-
-implements(np.nanmin)(functools.partial(_extreme, np.fmin))
-implements(np.nanmax)(functools.partial(_extreme, np.fmax))
+implements(np.nanmin)(functools.partial(extreme, np.fmin))
+implements(np.nanmax)(functools.partial(extreme, np.fmax))
 
 
 def _locate(function: Any, worst: float, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:

@@ -15,7 +15,7 @@ from plait.ir.graph import Graph, Node
 from plait.ir.primitives import BOOL, FLOAT64, INT64, DType
 from plait.ir.sizes import Expr, Shape, Size
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Declined, current, kind_of, require
+from plait.tracing.context import current, kind_of, require
 from plait.tracing.homes import require_dtype
 from plait.tracing.journal import leaves
 from plait.tracing.layout import Order, c_order, iteration_order
@@ -172,9 +172,13 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     return c_order(rank) if axes is None else normalize_axis_tuple(tuple(map(as_int, as_sequence(axes))), rank)
 
 
+def as_order(order: Any, rank: int) -> Order:
+    require(order in ("C", "F"), f"the order {order!r} does not compile")
+    return c_order(rank)[:: 1 if order == "C" else -1]
+
+
 def as_flag(value: Any) -> bool:
-    if not isinstance(value, bool | int | np.bool | Scalar):
-        raise Declined("a flag is not a bool")
+    require(isinstance(value, int | np.bool | Scalar), "a flag is not a bool")
     return bool(value)
 
 
@@ -183,7 +187,6 @@ def deliver(result: LazyArray, out: Any) -> LazyArray:
     if out is None:
         return result
     require(isinstance(out, LazyArray) and (out.dtype, out.ndim) == (result.dtype, result.ndim), "`out` does not fit")
-    for have, want in zip(result.shape, out.shape, strict=True):
-        ops.common_size(graph(), have, want)
+    ops.equate_shapes(graph(), result.shape, out.shape)
     out.write(result.node)
     return out  # type: ignore[no-any-return]

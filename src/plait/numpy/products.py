@@ -13,6 +13,7 @@ import numpy as np
 from plait.ir import ops
 from plait.numpy import library
 from plait.numpy.blocks import joined
+from plait.numpy.complex_numbers import conjugate
 from plait.numpy.contraction import Contraction, Factor
 from plait.numpy.diagonals import diagonal
 from plait.numpy.operands import (
@@ -51,10 +52,6 @@ def _contract(
     return library.call(function, arrays, keywords, [contraction.shape], sample=sample)  # type: ignore[no-any-return]
 
 
-def _conjugated(x: LazyArray) -> LazyArray:
-    return apply(np.conjugate, x) if x.dtype.kind == "c" else x
-
-
 def _paired(
     function: Callable[..., Any], a: LazyArray, b: LazyArray, left: Sequence[int], right: Sequence[int], **keywords: Any
 ) -> LazyArray:
@@ -82,7 +79,7 @@ def inner(a: Any, b: Any, /) -> LazyArray:
 
 @implements_complex(np.vdot)
 def vdot(a: Any, b: Any, /) -> LazyArray:
-    return dot(_conjugated(ravel(a)), ravel(b))
+    return dot(conjugate(ravel(a)), ravel(b))
 
 
 @implements_complex(np.tensordot)
@@ -148,7 +145,7 @@ def matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> LazyAr
 
 @implements_complex(np.vecmat)
 def vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> LazyArray:
-    vectors, matrices = _conjugated(as_array(x1)), moveaxis(as_array(x2), -1, -2)
+    vectors, matrices = conjugate(as_array(x1)), moveaxis(as_array(x2), -1, -2)
     return _cast_into(_stacked(np.matvec, (matrices, vectors), ("ik", "k"), "i", dtype), out)
 
 
@@ -157,7 +154,7 @@ def vecdot(
     x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, dtype: Any = None, keepdims: Any = False
 ) -> LazyArray:
     a, b = (moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    sums = _stacked(_product_sum, (_conjugated(a), b), "kk", "", dtype)
+    sums = _stacked(_product_sum, (conjugate(a), b), "kk", "", dtype)
     return _cast_into(expand_dims(sums, axis) if as_flag(keepdims) else sums, out)
 
 

@@ -14,6 +14,7 @@ from plait.ir.interpreter import identity
 from plait.ir.primitives import BOOL, COMBINERS, DType
 from plait.ir.sizes import Size
 from plait.numpy import complex_arithmetic
+from plait.numpy.blocks import along
 from plait.numpy.operands import (
     as_array,
     as_axes,
@@ -34,7 +35,7 @@ from plait.tracing.layout import c_order, permute
 from plait.tracing.table import implements
 
 UNSET: Any = object()
-_SHORT_AXIS = 8
+_MOST_WRITTEN_OUT = 8
 _ON_BOOLEANS = {
     **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
@@ -121,9 +122,9 @@ def _is_negative_zero(node: Node) -> Node:
 def _by_other_means(ufunc: np.ufunc, x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     """A short axis is written out, and a sum of exponentials is taken relative to its largest term."""
     require(x.dtype.kind == "f" and ufunc.reduce(np.ones(2, x.dtype)).dtype == x.dtype, "the ufunc is not a combiner")
-    if len(axes) == 1 and isinstance(length := x.shape[axes[0]], int) and 1 < length <= _SHORT_AXIS:
-        keys = ((slice(None),) * axes[0] + (slice(at, at + 1) if keepdims else at,) for at in range(length))
-        return functools.reduce(ufunc, (x[key] for key in keys))
+    if len(axes) == 1 and isinstance(length := x.shape[axes[0]], int) and 1 < length <= _MOST_WRITTEN_OUT:
+        terms: Any = (along(x, axes[0], slice(at, at + 1) if keepdims else at) for at in range(length))
+        return functools.reduce(ufunc, terms)
     require(ufunc is np.logaddexp or ufunc is np.logaddexp2, "the ufunc is not a combiner")
     exp, unit = (np.exp, 1.0) if ufunc is np.logaddexp else (np.exp2, math.log(2))
     top = reduce(np.maximum, x, axes, keepdims=True)
@@ -140,28 +141,29 @@ def _with_ones(node: Node, axes: tuple[int, ...]) -> Node:
     return ops.view(graph(), node, shape, index)
 
 
-def _accumulating(ufunc: np.ufunc) -> Any:
-    def rule(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = UNSET,
-        where: Any = True,
-    ) -> LazyArray:
-        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
-
-    return rule
+def _accumulating(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = UNSET,
+    where: Any = True,
+) -> LazyArray:
+    return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
 
 
-def _extreme(ufunc: np.ufunc) -> Any:
-    def rule(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = UNSET, where: Any = True
-    ) -> LazyArray:
-        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
-
-    return rule
+def extreme(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = UNSET,
+    where: Any = True,
+) -> LazyArray:
+    return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
 
 
 def _logical(
@@ -175,26 +177,23 @@ def _logical_method(ufunc: np.ufunc, a: Any, /, axis: Any = None, **keywords: An
     return _logical(ufunc, a, axis, **keywords)
 
 
-def _locating(locator: str) -> Any:
-    def rule(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> LazyArray:
-        x = as_array(a)
-        axes = c_order(x.ndim) if axis is None else (as_axis(axis, x.ndim),)
-        graph().assume(count(x, axes) - 1)
-        node = graph().add("reduce", x.node, combiner=locator, axes=axes)
-        return deliver(LazyArray.result(_with_ones(node, axes) if as_flag(keepdims) else node), out)
-
-    return rule
+def _locate(locator: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> LazyArray:
+    x = as_array(a)
+    axes = c_order(x.ndim) if axis is None else (as_axis(axis, x.ndim),)
+    graph().assume(count(x, axes) - 1)
+    node = graph().add("reduce", x.node, combiner=locator, axes=axes)
+    return deliver(LazyArray.result(_with_ones(node, axes) if as_flag(keepdims) else node), out)
 
 
-implements(np.sum, "sum")(_accumulating(np.add))
-implements(np.prod, "prod")(_accumulating(np.multiply))
-implements(np.max, np.amax, "max")(_extreme(np.maximum))
-implements(np.min, np.amin, "min")(_extreme(np.minimum))
+implements(np.sum, "sum")(functools.partial(_accumulating, np.add))
+implements(np.prod, "prod")(functools.partial(_accumulating, np.multiply))
+implements(np.max, np.amax, "max")(functools.partial(extreme, np.maximum))
+implements(np.min, np.amin, "min")(functools.partial(extreme, np.minimum))
 for _function, _ufunc in ((np.any, np.logical_or), (np.all, np.logical_and)):
     implements(_function)(functools.partial(_logical, _ufunc))
     implements(_function.__name__)(functools.partial(_logical if SINCE_2_6 else _logical_method, _ufunc))
-implements(np.argmax, "argmax")(_locating("argmax"))
-implements(np.argmin, "argmin")(_locating("argmin"))
+implements(np.argmax, "argmax")(functools.partial(_locate, "argmax"))
+implements(np.argmin, "argmin")(functools.partial(_locate, "argmin"))
 
 
 @implements(np.count_nonzero)
@@ -205,7 +204,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> LazyArr
 
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> LazyArray:
-    highest, lowest = (reduce(extreme, a, axis, keepdims=keepdims) for extreme in (np.maximum, np.minimum))
+    highest, lowest = (reduce(ufunc, a, axis, keepdims=keepdims) for ufunc in (np.maximum, np.minimum))
     return deliver(highest - lowest, out)
 
 
@@ -215,7 +214,7 @@ def minmax(
     require(out is None, "it has `out`")
     starts = initial if isinstance(initial, tuple) else (initial, initial)
     extremes = zip((np.minimum, np.maximum), starts, strict=True)
-    return tuple(reduce(extreme, a, axis, None, None, keepdims, start, where) for extreme, start in extremes)
+    return tuple(extreme(ufunc, a, axis, None, keepdims, start, where) for ufunc, start in extremes)
 
 
 if SINCE_2_6:

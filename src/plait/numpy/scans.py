@@ -10,7 +10,8 @@ import numpy as np
 from plait.ir import ops, sizes
 from plait.ir.graph import Node
 from plait.ir.primitives import BOOL, INT64, DType
-from plait.numpy.advanced_indexing import along
+from plait.numpy.advanced_indexing import with_axis
+from plait.numpy.blocks import along, replaced
 from plait.numpy.creation import filled
 from plait.numpy.joining import concatenate
 from plait.numpy.keys import as_indices
@@ -46,7 +47,7 @@ def accumulate(ufunc: np.ufunc, array: Any, /, axis: Any = 0, dtype: Any = None,
 
 
 def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> LazyArray:
-    return accumulate(ufunc, *along(a, axis), dtype, out)
+    return accumulate(ufunc, *with_axis(a, axis), dtype, out)
 
 
 def _cumulative(
@@ -57,8 +58,8 @@ def _cumulative(
     if not as_flag(include_initial):
         return _running(ufunc, x, axis, dtype, out)
     totals = _running(ufunc, x, axis, _accumulator(ufunc, x, dtype, out)[1])
-    joined = along(x, axis)[1]
-    first = filled(_one_thick(totals, joined), totals.dtype, totals.order, ufunc.identity)
+    joined = with_axis(x, axis)[1]
+    first = filled(replaced(totals.shape, joined, 1), totals.dtype, totals.order, ufunc.identity)
     return _deliver(concatenate([first, totals], joined), out)
 
 
@@ -66,10 +67,6 @@ implements(np.cumsum, "cumsum")(functools.partial(_running, np.add))
 implements(np.cumprod, "cumprod")(functools.partial(_running, np.multiply))
 implements(np.cumulative_sum)(functools.partial(_cumulative, np.add))
 implements(np.cumulative_prod)(functools.partial(_cumulative, np.multiply))
-
-
-def _one_thick(x: LazyArray, axis: int) -> sizes.Shape:
-    return *x.shape[:axis], 1, *x.shape[axis + 1 :]
 
 
 @implements("reduceat")
@@ -108,8 +105,9 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = UNSET, append: Any =
     taken = as_axis(axis, x.ndim)
     parts = [as_array(part) for part in (prepend, x, append) if part is not UNSET]
     if len(parts) > 1:
-        x = concatenate([part if part.ndim else broadcast_to(part, _one_thick(x, taken)) for part in parts], taken)
-    before = (slice(None),) * taken
+        one_thick = replaced(x.shape, taken, 1)
+        x = concatenate([part if part.ndim else broadcast_to(part, one_thick) for part in parts], taken)
     for _ in range(times):
-        x = apply(np.not_equal if x.dtype == BOOL else np.subtract, x[*before, 1:], x[*before, :-1])
+        later, earlier = along(x, taken, slice(1, None)), along(x, taken, slice(-1))
+        x = apply(np.not_equal if x.dtype == BOOL else np.subtract, later, earlier)
     return x

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait.ir import ops, sizes
 from plait.ir.sizes import Size
+from plait.numpy.blocks import along
 from plait.numpy.conversion import asarray, order_like
 from plait.numpy.operands import (
     as_array,
@@ -170,9 +171,9 @@ def rot90(m: LazyArray, k: Any = 1, axes: Any = (0, 1)) -> LazyArray:
 
 
 def _split(evenly: bool, ary: LazyArray, indices_or_sections: Any, axis: Any = 0) -> list[LazyArray]:
-    along = as_axis(axis, ary.ndim)
+    cut_axis = as_axis(axis, ary.ndim)
     if is_integer(indices_or_sections):
-        sections, length = as_int(indices_or_sections), ary.shape[along]
+        sections, length = as_int(indices_or_sections), ary.shape[cut_axis]
         require(0 < sections <= 256, "there are too many sections")
         part = sizes.divide(length, sections)
         if evenly:
@@ -184,7 +185,7 @@ def _split(evenly: bool, ary: LazyArray, indices_or_sections: Any, axis: Any = 0
     else:
         require(isinstance(indices_or_sections, list | tuple), "the cuts are an array")
         cuts = list(indices_or_sections)
-    return [ary[(slice(None),) * along + (slice(*ends),)] for ends in itertools.pairwise([None, *cuts, None])]
+    return [along(ary, cut_axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
 
 
 implements(np.split)(functools.partial(_split, True))

@@ -8,7 +8,7 @@ import numpy as np
 
 from plait.ir import ops
 from plait.ir.graph import Node
-from plait.numpy.advanced_indexing import along, take_along_axis
+from plait.numpy.advanced_indexing import take_along_axis, with_axis
 from plait.numpy.joining import as_arrays
 from plait.numpy.operands import as_array, as_axis, as_flag, graph
 from plait.numpy.ufuncs import elementwise
@@ -49,7 +49,7 @@ def sort(
 ) -> LazyArray:
     _check_kind(kind, order, stable, descending)
     require(axis is None or as_array(a).ndim, "the array has no axes")
-    x, sorted_axis = along(a, axis)
+    x, sorted_axis = with_axis(a, axis)
     return mirrored(LazyArray.new(_sorted(mirrored(x, descending), sorted_axis, _VALUES, x.order), x.order), descending)
 
 
@@ -65,7 +65,7 @@ def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
 ) -> LazyArray:
     _check_kind(kind, order, stable, descending)
-    x, sorted_axis = along(a, axis)
+    x, sorted_axis = with_axis(a, axis)
     return LazyArray.new(_sorted(mirrored(x, descending), sorted_axis, _PERMUTATION, c_order(x.ndim)))
 
 
@@ -76,8 +76,7 @@ def lexsort(keys: Any, axis: Any = -1) -> LazyArray:
     sorted_axis = as_axis(axis, first.ndim)
     permutation = argsort(first, sorted_axis)
     for key in others:
-        for have, want in zip(key.shape, first.shape, strict=True):
-            ops.common_size(graph(), have, want)
+        ops.equate_shapes(graph(), key.shape, first.shape)
         key = LazyArray.new(ops.broadcast_to(graph(), key.node, first.shape))
         refinement = argsort(take_along_axis(key, permutation, sorted_axis), sorted_axis)
         permutation = take_along_axis(permutation, refinement, sorted_axis)

@@ -19,6 +19,7 @@ from plait.numpy.operands import (
     as_dtype,
     as_node,
     as_operand,
+    as_order,
     check,
     deliver,
     graph,
@@ -54,7 +55,7 @@ def apply(
     loop = _loop(ufunc, operands, target.dtype if target is not None else None, dtype, casting)
     asked, order = order, result_order(operands if target is None else [target, *operands])
     if asked != "K" and target is None:
-        order = c_order(len(order))[:: 1 if asked == "C" else -1]
+        order = as_order(asked, len(order))
     if ufunc is np.power:
         node = _power(operands[0], operands[1], loop[0], order)
     else:
