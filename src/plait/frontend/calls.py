@@ -15,7 +15,6 @@ import plait.numpy  # noqa: F401  # fills the dispatch table
 from plait.frontend import plain
 from plait.frontend.foreign_derivatives import moved, only_moves, only_reports, reported, watched
 from plait.tracing import dispatch
-from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, current, is_a
 from plait.tracing.heap import LONGEST_GUARDED
 from plait.tracing.table import Attribute, Method, Table, implements, name_of
@@ -111,15 +110,13 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return dispatch.record(current(), function, args, kwargs)
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) in (LazyArray, np.ndarray)
-
-
 def _has_rule(function: Any, args: tuple[Any, ...]) -> bool:
     """Operators, builtins and methods have rules too, but only for arrays."""
     if type(function) in (Method, Attribute) or function is operator.getitem or function is operator.setitem:
-        return bool(args and (_is_array(args[0]) or type(args[0]) is np.ufunc) and implements.get(function))
-    return bool(implements.get(function)) and (_module_of(function).startswith("numpy") or any(map(_is_array, args)))
+        return bool(args and (plain.is_array(args[0]) or type(args[0]) is np.ufunc) and implements.get(function))
+    if not implements.get(function):
+        return False
+    return _module_of(function).startswith("numpy") or any(map(plain.is_array, args))
 
 
 def _module_of(function: Any) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -22,17 +23,26 @@ from plait.ir import ops, shapes, sizes
 from plait.ir.graph import Node
 from plait.ir.primitives import GraphError, Type, require
 from plait.ir.shapes import Dimension, Names
-from plait.ir.sizes import Size
+from plait.ir.sizes import Expr, Size
 from plait.numpy.operands import as_array
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Abandoned, Declined, ValuesNeeded
 from plait.tracing.dispatch import prepare
-from plait.tracing.error_mode import set_error_mode
-from plait.tracing.extents import Symbols
-from plait.tracing.program import Known, undo
+from plait.tracing.extents import Symbols, at_least, equal
+from plait.tracing.program import Known
+from plait.tracing.scalar import Scalar
 from plait.tracing.trace import Trace
 
 _LARGE = 1 << 20
+_SIZE_COMPARISONS: dict[Any, Callable[[Size, Size], bool]] = {
+    operator.truth: lambda a, _: not equal(a, 0),
+    operator.eq: equal,
+    operator.ne: lambda a, b: not equal(a, b),
+    operator.ge: at_least,
+    operator.gt: lambda a, b: not at_least(b, a),
+    operator.le: lambda a, b: at_least(b, a),
+    operator.lt: lambda a, b: not at_least(a, b),
+}
 
 
 class _OpenSizes(Symbols):
@@ -64,6 +74,13 @@ class _ShapeTrace(Trace):
         self.warming = True
         self.stop_recording(reason)
 
+    def suppose(self, function: Callable[..., Any], args: tuple[Any, ...]) -> bool | None:
+        if function not in _SIZE_COMPARISONS or not any(type(x) is Scalar and not x.has_value for x in args):
+            return None
+        a, b, *_ = (*(x.as_size() if type(x) is Scalar and x.kind is int else x for x in args), 0)
+        decidable = all(type(size) in (int, Expr) for size in (a, b)) and self.symbols.suppose(a - b) is not None
+        return _SIZE_COMPARISONS[function](a, b) if decidable else None
+
     def get_values(self) -> None:
         if self.in_rule:
             raise ValuesNeeded
@@ -92,8 +109,7 @@ def trace(function: Callable[..., Any], /, *arguments: tuple[Sequence[Dimension]
         try:
             graph = _record(tracing, function, dict(zip(_parameter_names(function, len(types)), types, strict=True)))
         except Abandoned:
-            undo(tracing.undo_log)
-            set_error_mode(tracing.error_mode)
+            tracing.roll_back()
             raise GraphError(f"cannot trace from shapes alone: {tracing.refusal}") from None
     return from_primitives(graph, names)
 

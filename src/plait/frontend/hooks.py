@@ -10,12 +10,10 @@ from collections.abc import Callable
 from types import CellType
 from typing import Any
 
-import numpy as np
-
 from plait.frontend import versions
 from plait.frontend.calls import Call, handles, invoke, resolve
 from plait.frontend.iteration import iterate, length_of
-from plait.frontend.plain import contents, frozen, frozen_keywords, unsettled
+from plait.frontend.plain import contents, frozen, unsettled
 from plait.ir.graph import Source
 from plait.runtime.mirrors import mirrored
 from plait.tracing import cost
@@ -312,21 +310,3 @@ def manage(manager: Any) -> Any:
 
 handles(Managed.__enter__)(Managed.__enter__)
 handles(Managed.__exit__)(Managed.__exit__)
-
-
-@handles(np.errstate)
-def _errstate(**modes: Any) -> Any:
-    """Its effect ends with its block, and each array operation looks at the mode, so a replay may skip it."""
-    return adopt(np.errstate(**frozen_keywords(modes)))
-
-
-@handles(np.errstate.__enter__)
-def _enter_errstate(state: Any) -> None:
-    require(current().heap.is_local(state), "the error state comes from outside")
-    state.__enter__()
-
-
-@handles(np.errstate.__exit__)
-def _exit_errstate(state: Any, *exception: Any) -> None:
-    require(current().heap.is_local(state), "the error state comes from outside")
-    state.__exit__(*exception)

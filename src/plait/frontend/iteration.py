@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from plait.frontend.calls import handles, invoke
-from plait.frontend.plain import frozen, keys_of, real_sum, snapshot, unsettled
+from plait.frontend.plain import frozen, is_array, keys_of, real_sum, snapshot, unsettled
 from plait.frontend.signatures import Description
 from plait.frontend.versions import DICTS
 from plait.numpy.python_folds import OF_AN_ARRAY
 from plait.tracing import dispatch
-from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, StandIn, current, is_a, require
 from plait.tracing.heap import LONGEST_GUARDED, is_tuple
 from plait.tracing.scalar import is_number
@@ -146,7 +145,7 @@ def _known_iterator(value: Any) -> Iterator[Any]:
         return _cursor_over(value, iter(value.names()), like=value.described)
     if kind is DictView:
         return _cursor_over(value, _dict_items(value, _keys(value.mapping)), like=getattr({}, value.name)())
-    require(kind in (LazyArray, np.ndarray) and value.ndim)
+    require(is_array(value) and value.ndim)
     length = frozen(invoke(len, value))
     rows = (invoke(operator.getitem, value, at) for at in range(length))
     return _cursor_over(value, rows, np.empty(0), length)
@@ -260,23 +259,19 @@ def _sorted(iterable: Any, /, *, reverse: Any = False) -> Any:
     return current().heap.adopt([items[at] for at in order])
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) in (LazyArray, np.ndarray)
-
-
 def _of_array(builtin: Any, array: Any) -> Any:
     return dispatch.record(current(), OF_AN_ARRAY[builtin], (array,), {})
 
 
 def _folded(iterable: Any) -> Iterator[Any]:
-    require(not _is_array(iterable) or current().levels, "Python loops over an array")
+    require(not is_array(iterable) or current().levels, "Python loops over an array")
     return consumed(iterable)
 
 
 @handles(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     require(type(start) not in (str, bytes))
-    if _is_array(iterable) and type(start) is int and not start:
+    if is_array(iterable) and type(start) is int and not start:
         return _of_array(sum, iterable)
     items, numbers = _folded(iterable), [start]
     for item in items:  # the sum of the leading numbers is compensated for rounding
@@ -299,24 +294,24 @@ def _product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @handles(any)
 def _any(iterable: Any, /) -> bool:
-    if _is_array(iterable):
+    if is_array(iterable):
         return bool(invoke(bool, _of_array(any, iterable)))
     return any(invoke(operator.truth, item) for item in _folded(iterable))
 
 
 @handles(all)
 def _all(iterable: Any, /) -> bool:
-    if _is_array(iterable):
+    if is_array(iterable):
         return bool(invoke(bool, _of_array(all, iterable)))
     return all(invoke(operator.truth, item) for item in _folded(iterable))
 
 
 def _extreme(function: Any, /, *args: Any) -> Any:
-    if current().levels and len(args) > 1 and any(map(_is_array, args)):  # the winner keeps its derivative
+    if current().levels and len(args) > 1 and any(map(is_array, args)):  # the winner keeps its derivative
         beats = operator.gt if function is max else operator.lt
         return functools.reduce(lambda best, x: x if invoke(bool, invoke(beats, x, best)) else best, args)
     require(len(args) == 1)
-    if _is_array(args[0]):
+    if is_array(args[0]):
         return _of_array(function, args[0])
     items = list(_folded(args[0]))
     return function(items) if len(items) < 2 else invoke(function, *items)

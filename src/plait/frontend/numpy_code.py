@@ -11,6 +11,7 @@ import numpy as np
 from plait.frontend import void_rows  # noqa: F401  # fills the table of handlers
 from plait.frontend.calls import handles, handles_instances, invoke, subscripts
 from plait.frontend.functions import call_instrumented
+from plait.frontend.plain import frozen_keywords
 from plait.numpy import special
 from plait.numpy.flat import read_flat, write_flat
 from plait.numpy.index_tricks import SUBSCRIPTS
@@ -86,6 +87,24 @@ def _tolist(array: Any, /) -> Any:
     require(length <= _SHORT_LIST)
     elements = [dispatch.record(trace, operator.getitem, (array, at), {}) for at in range(length)]
     return trace.heap.adopt([dispatch.record(trace, Method("item"), (element,), {}) for element in elements])
+
+
+@handles(np.errstate)
+def _errstate(**modes: Any) -> Any:
+    """Its effect ends with its block, and each array operation looks at the mode, so a replay may skip it."""
+    return current().heap.adopt(np.errstate(**frozen_keywords(modes)))
+
+
+@handles(np.errstate.__enter__)
+def _enter_errstate(state: Any) -> None:
+    require(current().heap.is_local(state), "the error state comes from outside")
+    state.__enter__()
+
+
+@handles(np.errstate.__exit__)
+def _exit_errstate(state: Any, *exception: Any) -> None:
+    require(current().heap.is_local(state), "the error state comes from outside")
+    state.__exit__(*exception)
 
 
 @subscripts(*{type(method.__self__) for method in SUBSCRIPTS.values()}, type(np.s_))

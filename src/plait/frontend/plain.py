@@ -45,6 +45,11 @@ def unsettled(value: Any) -> Any:
     return value.reveal() if type(value) is LazyArray and value.settled else value
 
 
+def is_array(value: Any) -> bool:
+    """Whether it is a real array, or a lazy array or number."""
+    return type(value) in (LazyArray, np.ndarray)
+
+
 def is_lazy_number(value: Any) -> bool:
     return type(value) is LazyArray and value.is_scalar
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from plait.frontend.attributes import is_plain_class
 from plait.frontend.functions import is_traceable
-from plait.frontend.objects import is_plain_class
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current
 from plait.tracing.heap import fields, is_atom, is_tuple, make_instance, make_tuple

@@ -9,8 +9,8 @@ from plait.frontend.calls import invoke
 from plait.frontend.iteration import is_local_generator
 from plait.ir.graph import Source
 from plait.tracing.context import Abandoned, is_interruption
-from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet, set_error_mode
-from plait.tracing.program import Known, Program, undo
+from plait.tracing.error_mode import QUIET_MODE, error_mode, is_quiet
+from plait.tracing.program import Known, Program
 from plait.tracing.trace import Trace
 
 ABANDONED = object()
@@ -24,8 +24,7 @@ def run(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, An
         try:
             return _call(trace, function, args, kwargs)
         except Abandoned:
-            undo(trace.undo_log)
-            set_error_mode(trace.error_mode)  # no `with np.errstate` was left in the usual way
+            trace.roll_back()
             return ABANDONED
         finally:
             trace.turn_eager()  # for a generator that outlives the call

@@ -99,6 +99,7 @@ def _apply_once(*args: Any, **kwargs: Any) -> Any:
 
 
 def _start(*args: Any, **kwargs: Any) -> Any:
+    """What a runner decorates. In its trace a handler takes this call."""
     return _apply_once(*args, **kwargs)
 
 

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from plait.frontend.calls import handles, invoke
-from plait.frontend.plain import frozen
+from plait.frontend.plain import frozen, is_array
 from plait.numpy.sets import distinct_byte_rows
 from plait.tracing import dispatch
-from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Deferred, current, require
 from plait.tracing.table import Attribute
 
@@ -49,7 +48,7 @@ def _view(array: Any, /, dtype: Any = ..., *more: Any) -> Any:
     if _is_pending(array):
         require(target == _ask(array.matrix, "dtype"))
         return invoke(invoke(getattr, array.matrix, "view" if array.is_column else "ravel"))
-    require(type(array) in (LazyArray, np.ndarray) and target.kind == "V" and target == f"V{target.itemsize}")
+    require(is_array(array) and target.kind == "V" and target == f"V{target.itemsize}")
     columns, rest = divmod(target.itemsize, _ask(array, "itemsize"))
     shape = _ask(array, "shape")
     require(not rest and columns and len(shape) == 2 and shape[1] == columns and _ask(array, "flags.c_contiguous"))

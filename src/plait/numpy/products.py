@@ -45,8 +45,10 @@ def _contract(
     contraction, arrays = Contraction(factors, kept), tuple(factor.array for factor in factors)
     sample = library.trial(function, *arrays, **keywords)
     if contraction.suits_a_kernel or sample.dtype.kind not in "fc":
-        current().ledger.library_is_as_fast = contraction.streams_in_blas
-        return contraction.fused(sample)
+        blas_is_as_fast, product = contraction.streams_in_blas, contraction.fused(sample)
+        if blas_is_as_fast:
+            current().ledger.concede(product.storage.read())
+        return product
     if current().levels and sample.dtype.kind == "f":
         return contraction.by_pairs(sample)
     return library.call(function, arrays, keywords, [contraction.shape], sample=sample)  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ _YELLOW = 33
 
 
 def render(report: Report, *, code: bool, color: bool) -> str:
-    lines = [f"{report.name}" + (f" ({wording.place(report.source)})" if report.source else "")]
+    lines = [report.name + (f" ({wording.place(report.source)})" if report.source else "")]
     lines.append(f"level: {report.level}. {wording.LEVELS[report.level]}")
     lines.append(", ".join(f"{name}: {value}" for name, value in wording.figures(report).items()))
     if report.library_calls:

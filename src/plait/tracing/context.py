@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -51,6 +52,15 @@ def is_interruption(error: BaseException) -> bool:
     return False
 
 
+def to_the_end(bookkeeping: Callable[[], None]) -> None:
+    """Runs it again if Ctrl-C cuts it short, since the traced code may catch that and carry on."""
+    try:
+        bookkeeping()
+    except BaseException:
+        bookkeeping()
+        raise
+
+
 def require(condition: object, reason: str = "") -> None:
     if not condition:
         raise Declined(reason)
@@ -73,8 +83,6 @@ class StandIn:
 class Deferred(StandIn):
     """Stands for an object that is made from arrays only if a use turns up that no handler knows."""
 
-    # Generic handlers must see that the real object has these.
-    __len__ = __eq__ = None  # type: ignore[assignment]
     real: Any = None
 
     def make(self) -> Any:

@@ -44,7 +44,6 @@ class Ledger:
     twisters: int = 0
     array_operations: int = 0  # those on more than scalars
     delegated_operations: int = 0  # those of them that a kernel cannot do faster
-    library_is_as_fast: bool = False  # set by the rule of the operation at hand
     pending_operations: int = 0  # since the last commit
     pending_savings: int = 0
     unlaunched_elements: int = 0  # since the last launch
@@ -53,6 +52,7 @@ class Ledger:
     rounded_differently: bool = False  # whether a kernel may have given other bits than NumPy would
     # Enough to stop tracing at any point, and to run the instrumented code to the end of each frame or iteration.
     reserve: int = OPERATION + 3 * LAUNCH
+    _as_fast_in_blas: set[Node] = field(default_factory=set)
     _entered: set[int] = field(default_factory=set)
     _loops: WeakKeyDictionary[object, _Loop] = field(default_factory=WeakKeyDictionary)  # outermost first
 
@@ -76,6 +76,10 @@ class Ledger:
             self._entered.add(id(code))
             self.reserve += hooks * HOOK
 
+    def concede(self, product: Node) -> None:
+        """Notes that a kernel for `product` gains nothing over BLAS, unless other work fuses with it."""
+        self._as_fast_in_blas.add(product)
+
     def record(self, nodes: list[Node]) -> None:
         """Counts one operation, which added `nodes` to the graph."""
         visits = [(node, shape, estimate(product(shape))) for node in nodes for shape in _visited(node)]
@@ -84,8 +88,8 @@ class Ledger:
         saving = max((_least_time(node, count) for node, _, count in visits), default=0)
         saving -= max(one_pass - self.longest_pass, 0)
         self.longest_pass = max(self.longest_pass, one_pass)
-        if delegated := self.library_is_as_fast or _is_delegated(nodes):
-            saving, self.library_is_as_fast = 0, False
+        if delegated := _is_delegated(nodes) or not self._as_fast_in_blas.isdisjoint(nodes):
+            saving = 0
         self.spent += OPERATION
         self.elements += elements
         self.saved += saving
@@ -105,6 +109,7 @@ class Ledger:
         self.saved -= 0 if launched else self.pending_savings
         self.pending_operations = self.pending_savings = self.unlaunched_elements = self.longest_pass = 0
         self.launched_pending = False
+        self._as_fast_in_blas.clear()
 
     def launch_pays(self, graph: Graph) -> bool:
         """Whether to launch the pending work of a call that cannot be replayed.

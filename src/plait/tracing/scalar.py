@@ -16,10 +16,10 @@ import numpy as np
 from plait.ir import ops, sizes
 from plait.ir.graph import Node
 from plait.ir.primitives import FLOAT64, INT64, DType
-from plait.ir.sizes import Atom, Expr, Size
+from plait.ir.sizes import Atom, Size
 from plait.tracing.context import current, kind_of, require
 from plait.tracing.error_mode import error_mode, is_quiet, quietly
-from plait.tracing.extents import at_least, equal, value_of
+from plait.tracing.extents import value_of
 from plait.tracing.journal import Pending
 from plait.tracing.program import Known
 
@@ -168,7 +168,7 @@ def compute(function: Callable[..., Any], *args: Any) -> Any:
     trace = current()
     if function in (int, operator.index) and len(args) == 1 and type(args[0]) is Scalar and args[0].kind is int:
         return args[0]
-    if (outcome := _supposed(function, args)) is not None:
+    if (outcome := trace.suppose(function, args)) is not None:
         return outcome
     size = _size_result(function, args)
     if size is not None and any(type(x) is Scalar and not x.has_value for x in args):
@@ -191,30 +191,8 @@ def compute(function: Callable[..., Any], *args: Any) -> Any:
     return trace.heap.admit(known)
 
 
-_SIZE_COMPARISONS: dict[Any, Callable[[Size, Size], bool]] = {
-    operator.truth: lambda a, _: not equal(a, 0),
-    operator.eq: equal,
-    operator.ne: lambda a, b: not equal(a, b),
-    operator.ge: at_least,
-    operator.gt: lambda a, b: not at_least(b, a),
-    operator.le: lambda a, b: at_least(b, a),
-    operator.lt: lambda a, b: not at_least(a, b),
-}
-
-
-def _supposed(function: Callable[..., Any], args: tuple[Any, ...]) -> bool | None:
-    """The outcome of comparing sizes that will never have values, in a trace from shapes alone."""
-    if function not in _SIZE_COMPARISONS or not any(type(x) is Scalar and not x.has_value for x in args):
-        return None
-    if current().symbols.suppose(0) is None:
-        return None
-    a, b, *_ = (*(x.as_size() if kind_of(x) is int and type(x) is Scalar else x for x in args), 0)
-    decidable = all(type(size) in (int, Expr) for size in (a, b)) and current().symbols.suppose(a - b) is not None
-    return _SIZE_COMPARISONS[function](a, b) if decidable else None
-
-
 def _uses_numpy(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    kinds = (x.kind if type(x) is Scalar else type(x) for x in args)
+    kinds = map(kind_of, args)
     return type(function) is not type(len) or any(issubclass(kind, np.generic) for kind in kinds)
 
 

@@ -17,23 +17,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import compiler
-from plait.ir import ops, sizes
-from plait.ir.graph import Graph, Output, Source
-from plait.ir.sizes import Atom, Size, Symbol
+from plait.ir import sizes
+from plait.ir.graph import Graph, Source
+from plait.ir.sizes import Size
 from plait.runtime import mirrors
-from plait.runtime.tensor_writes import note_write
-from plait.tracing import cost, layout
+from plait.tracing import cost
 from plait.tracing.array import LazyArray
-from plait.tracing.context import Abandoned, ValuesNeeded, active, is_interruption, require
-from plait.tracing.error_mode import error_mode
+from plait.tracing.context import Abandoned, ValuesNeeded, active, is_interruption, require, to_the_end
+from plait.tracing.error_mode import error_mode, set_error_mode
 from plait.tracing.extents import Symbols, estimate
 from plait.tracing.heap import Heap
 from plait.tracing.homes import Homes
 from plait.tracing.journal import Journal, Pending
+from plait.tracing.launch import launch, storages_of
 from plait.tracing.levels import Levels
-from plait.tracing.program import Known, Program, UndoLog, slots
+from plait.tracing.program import Known, Program, UndoLog, undo
 from plait.tracing.segment import Segment
-from plait.tracing.storage import Buffer, Storage
+from plait.tracing.storage import Storage
 
 LARGEST_GRAPH = 2_000  # instructions
 
@@ -168,6 +168,11 @@ class Trace:
             self.abandoned = True
             raise Abandoned
 
+    def roll_back(self) -> None:
+        """Undoes what an abandoned call has done: its draws, and the blocks that it never left."""
+        undo(self.undo_log)
+        set_error_mode(self.error_mode)
+
     def mind_the_cost(self, *, looking_ahead: bool = False) -> None:
         """Stops tracing once it has fallen too far behind NumPy, or will have when its loops end."""
         if self.forced or self.eager:
@@ -201,6 +206,10 @@ class Trace:
             require(value is None or value >= 0, "the shapes or indices do not fit")
             segment.may_fail |= value is None
         segment.checked = len(assumptions)
+
+    def suppose(self, function: Callable[..., Any], args: tuple[Any, ...]) -> bool | None:
+        """The outcome of a comparison of numbers that no launch could decide. A real call has none."""
+        return None
 
     def retract_assumptions(self, kept: int) -> None:
         while len(self.graph.assumptions) > kept:
@@ -244,7 +253,7 @@ class Trace:
 
     def _flush(self, *, commit: bool) -> None:
         for level in reversed(self.levels):  # an outer one differentiates what an inner one adds
-            level.before_launch(_storages(self._alive()))
+            level.before_launch(storages_of(self._alive()))
         alive = self._alive()
         copies_pay = self.forced or commit or self._copies_pay(alive)
         if not copies_pay:
@@ -254,7 +263,7 @@ class Trace:
             self.abandon_if_possible()  # Python may hold numbers whose last bits later calls would not repeat
         if not (copies_pay and (at_any_cost or self.ledger.launch_pays(self.graph))):
             self._run_in_numpy(alive)
-        elif failure := self._launch(alive, commit):
+        elif failure := launch(self, alive, commit=commit):
             self.stop_recording(failure)
             self._run_in_numpy(alive)
             self.fallbacks.append(Fallback(self.source, "the work before this line", failure))
@@ -262,11 +271,11 @@ class Trace:
             for level in self.levels:
                 level.after_launch()
             if commit:
-                _to_the_end(lambda: self._settle(alive, launched=True))
+                to_the_end(lambda: self._settle(alive, launched=True))
 
     def _copies_pay(self, alive: list[Pending]) -> bool:
         """A launch for a value gives each changed array anew, where NumPy would have written in place."""
-        changed = [s for s in _storages(alive) if s.changed and s.held]
+        changed = [s for s in storages_of(alive) if s.changed and s.held]
         copied: Size = sum(sizes.product(storage.shape) for storage in changed)
         if estimate(copied) <= 2 * self.ledger.unlaunched_elements:
             return True
@@ -284,7 +293,7 @@ class Trace:
                 self.journal.run()
             raise
         finally:
-            _to_the_end(lambda: self._settle(alive, launched=False))
+            to_the_end(lambda: self._settle(alive, launched=False))
 
     def _settle(self, alive: list[Pending], *, launched: bool) -> None:
         kept = []
@@ -315,107 +324,5 @@ class Trace:
         for view in views.values():
             view.settle(launched=True)
 
-    def _launch(self, alive: list[Pending], commit: bool) -> str | None:
-        """Computes what is alive and starts a new graph, or else changes nothing and says why."""
-        graph = self.graph
-        storages = _storages(alive)
-        written = [s for s in storages if commit and s.home and s.written]
-        computed = [s for s in storages if s.changed and not (commit and s.home)]
-        for storage in self.homes if written else ():  # so that the launcher compares them all for overlap
-            assert storage.home is not None
-            parameter = storage.parameter(storage.home)
-            if storage.written:
-                graph.writes[parameter] = storage.read()
-        graph.outputs = [Output(storage.read(), _logical_axes(storage.order)) for storage in computed]
-        used = sizes.symbols(*(size for pending in alive for size in pending.sizes()))
-        measured = {symbol: self._place_of(symbol) for symbol in used if symbol in graph.definitions}
-
-        outputs: list[Known] = []
-        guards = self.program.recording and (graph.parameters or graph.assumptions)
-        if graph.outputs or graph.writes or self.segment.may_fail or guards:
-            if isinstance(outcome := self._execute(), str):
-                return outcome
-            outputs = outcome
-            self.written = [storage.home.array.value for storage in written if storage.home]
-            for storage in written if self.notes_writes else ():
-                assert storage.home is not None
-                self.program.apply(note_write, storage.home.array, shared=False)
-
-        def start_afresh() -> None:
-            for storage in storages:
-                storage.node, storage.changed = None, False
-            for storage in written:
-                storage.held = storage.home
-            for storage, output in zip(computed, outputs, strict=False):
-                storage.held = Buffer(output)
-            self.segment = Segment(self.program)
-            self.symbols.keep(used)
-            if graph.definitions:
-                found: dict[Atom, Size] = {s: self._found(outputs[at], axis) for s, (at, axis) in measured.items()}
-                for pending in alive:
-                    pending.rename(found)
-                self.segment.checked = len(self.graph.assumptions)
-
-        _to_the_end(start_afresh)
-        return None
-
-    def _place_of(self, symbol: Symbol) -> tuple[int, int | None]:
-        """An output and its axis that will have this length, or else an output that will hold it."""
-        for at, (node, axes) in enumerate(self.graph.outputs):
-            if symbol.size in node.shape:
-                return at, (layout.permute(node.shape, axes) if axes else node.shape).index(symbol.size)
-        self.graph.outputs.append(Output(ops.size_value(self.graph, symbol.size)))
-        return len(self.graph.outputs) - 1, None
-
-    def _found(self, output: Known, axis: int | None) -> Size:
-        if axis is None:
-            return self.symbols.bind(self.program.apply(int, self.readable(output), role="pure", shared=False), 0)
-        length = self.program.let(output.value.shape[axis], "{}.shape[{}]", output, axis, role="pure")
-        return self.symbols.bind(length, 0)
-
     def run_compiled(self, executable: compiler.Executable, arguments: list[Any]) -> Any:
         return executable.launch(*arguments)
-
-    def _execute(self) -> list[Known] | str:
-        self.segment.define_symbols(self.symbols)
-        inputs = self.segment.inputs
-        arguments = [known.value for known in inputs]
-        try:
-            executable = compiler.compile_graph(self.graph, self.target)
-        except Exception as error:
-            if is_interruption(error) or isinstance(error, Warning):
-                raise
-            self.compile_error = error
-            return f"it could not be compiled: {error!r}"
-        try:
-            results = self.run_compiled(executable, arguments)
-        except MemoryError:
-            if self.graph.writes or self.target.cuda:  # some writes may have been made, and must not be made again
-                raise
-            return "its kernels ran out of memory"
-        if type(results) is not tuple:
-            return "a check on the data failed" if results is False else "the arrays do not fit the kernel"
-        self.ledger.launch(self.graph)
-        self.launches.append(executable)
-        template = f"{{}}({slots(len(inputs))})"
-        role = "write" if self.graph.writes else "launch"
-        known = self.program.let(results, template, executable.launch, *inputs, role=role, shared=False)
-        self.program.check("{}" if results else "{} == ()", known)
-        return [self.program.let(x, "{}[{}]", known, at, role="pure", shared=False) for at, x in enumerate(results)]
-
-
-def _to_the_end(bookkeeping: Callable[[], None]) -> None:
-    """Runs it again if Ctrl-C cuts it short, since the traced code may catch that and carry on."""
-    try:
-        bookkeeping()
-    except BaseException:
-        bookkeeping()
-        raise
-
-
-def _storages(alive: list[Pending]) -> list[Storage]:
-    return list(dict.fromkeys(array.storage for array in alive if isinstance(array, LazyArray)))
-
-
-def _logical_axes(order: layout.Order) -> layout.Order:
-    return () if order == layout.c_order(len(order)) else layout.inverse(order)
