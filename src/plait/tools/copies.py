@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import io
+import threading
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +16,15 @@ from plait.runtime import trees
 
 type Array = np.ndarray[Any, Any]
 _ALIGNMENT = 64
+# These cannot be copied, and hold no data of the call's.
+_SHARED = (types.ModuleType, type(threading.Lock()), type(threading.RLock()), io.TextIOWrapper)
 
 
 def snapshot[T](tree: T) -> T:
     """A deep copy. `copy.deepcopy` alone would pack each array, and part those that share memory."""
-    arrays = [x for x in trees.leaves(tree) if type(x) is np.ndarray and x.size and x.dtype.kind in "biufc"]
-    made: dict[int, Any] = {}
+    leaves = list(trees.walk(tree, _parts))
+    arrays = [x for x in leaves if type(x) is np.ndarray and x.size and x.dtype.kind in "biufc"]
+    made: dict[int, Any] = {id(x): x for x in leaves if isinstance(x, _SHARED)}
     for low, high, group in _overlapping(arrays):
         memory = np.zeros(high - low + _ALIGNMENT, np.uint8)  # the pages in an array's gaps stay untouched
         start = (low - memory.ctypes.data) % _ALIGNMENT
@@ -28,6 +34,12 @@ def snapshot[T](tree: T) -> T:
             twin[...] = array
             twin.flags.writeable = not read_only
     return copy.deepcopy(tree, made)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, (*_SHARED, type, types.FunctionType)):
+        return None
+    return trees.children(value) or getattr(value, "__dict__", None)
 
 
 def _overlapping(arrays: list[Array]) -> Iterator[tuple[int, int, list[Array]]]:
