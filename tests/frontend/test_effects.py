@@ -1,5 +1,6 @@
 """Effects happen once a call and in order, and no stand-in gets out."""
 
+import sys
 import traceback
 import types
 
@@ -46,6 +47,34 @@ def test_a_local_list_stays_real_after_it_gets_out():
 
     f(X)
     assert is_real(kept[0][0], X + 3) and is_real(kept[0][1], X + 2)
+
+
+def test_a_long_chain_of_local_objects_gets_out():
+    def chain(x):
+        print(end="")
+        y, link = x * 2, None
+        for _ in range(sys.getrecursionlimit()):
+            link = [y, link]
+        return link
+
+    link = plait.jit(chain, strict=True)(np.ones(3))
+    while link:
+        y, link = link
+        assert type(y) is np.ndarray
+
+
+def test_a_result_whose_parts_are_shared_many_times_over():
+    @plait.jit(strict=True)
+    def nested(x):
+        part = [x * 2]
+        for _ in range(60):
+            part = [part, part]
+        return part
+
+    for _ in range(2):
+        first, second = nested(np.ones(3))
+        assert first is second
+    assert plait.stats(nested).traces == 1
 
 
 def test_closures_generators_and_iterators_outlive_the_call():

@@ -24,11 +24,14 @@ def _is_leaf(value: Any) -> bool:
     return type(value) in (LazyArray, Scalar) or is_atom(value) or current().heap.original(value) is not None
 
 
-def can_rebuild(value: Any, inside: tuple[int, ...] = ()) -> bool:
+def can_rebuild(value: Any, verdicts: dict[int, bool]) -> bool:
     if _is_leaf(value):
         return True
-    recipe = None if id(value) in inside else _recipe(value)
-    return recipe is not None and all(can_rebuild(part, (*inside, id(value))) for part in recipe.parts)
+    if id(value) not in verdicts:
+        verdicts[id(value)] = False  # if it holds itself
+        if recipe := _recipe(value):
+            verdicts[id(value)] = all(can_rebuild(part, verdicts) for part in recipe.parts)
+    return verdicts[id(value)]
 
 
 def rebuild(value: Any, made: dict[int, Known]) -> Known:

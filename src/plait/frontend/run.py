@@ -77,7 +77,7 @@ def _finish(trace: Trace, result: Any) -> Any:
     steps = sum(step.role != "pure" for step in trace.program.steps)
     if not (trace.forced or trace.notes_writes or trace.ledger.replay_pays(steps)):
         trace.stop_recording("it does too little array work")
-    if trace.program.recording and not results.can_rebuild(result):
+    if trace.program.recording and not results.can_rebuild(result, {}):
         trace.stop_recording("it returns an object that a replay cannot make")
     stores = list(trace.heap.stores)
     trace.made_stores = bool(stores)

@@ -11,20 +11,18 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from plait.runtime.mirrors import mirrored
 from plait.tracing.context import Fixed, StandIn, current, is_a, require
+from plait.tracing.generators import drive
 from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.stores import Stores
 from plait.tracing.table import Method, implements
-
-if TYPE_CHECKING:
-    from plait.tracing.trace import Trace
 
 LONGEST_GUARDED = 64  # the most items of an outside container that are read at once
 
@@ -100,6 +98,7 @@ class Heap:
         self.stores = Stores(program)
         self.mortals: dict[int, Any] = {}  # foreign objects with a finalizer, which must not run while work is pending
         self._local: dict[int, Any] = {}
+        self._leaving: list[Any] = []  # those that have been handed out, but still hold stand-ins
         self._next_sweep = 1024
         self._generators: weakref.WeakSet[Any] = weakref.WeakSet()
         self._drivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -264,6 +263,12 @@ class Heap:
 
     def reveal(self, value: Any) -> Any:
         """`value` with no stand-in left in it. A local object is changed in place, and is outside from then on."""
+        real = self._real(value)
+        while self._leaving:  # not by recursion, since objects may form a long chain
+            self._reveal_contents(self._leaving.pop())
+        return real
+
+    def _real(self, value: Any) -> Any:
         kind = type(value)
         if kind in _ATOMS or kind is np.ndarray:
             return value
@@ -275,73 +280,43 @@ class Heap:
         if id(value) in self._originals:
             return self._originals[id(value)][0].value
         if is_tuple(value):
-            items = [self.reveal(item) for item in items_of(value)]
+            items = [self._real(item) for item in items_of(value)]
             unchanged = all(new is old for new, old in zip(items, items_of(value), strict=True))
             return value if unchanged else make_tuple(kind, *items)
         if kind is slice:
-            return slice(*self.reveal((value.start, value.stop, value.step)))
+            return slice(*self._real((value.start, value.stop, value.step)))
         if kind is types.MethodType:
-            function, receiver = self.reveal((value.__func__, value.__self__))
+            function, receiver = self._real((value.__func__, value.__self__))
             return getattr(receiver, function.name) if type(function) is Method else kind(function, receiver)
         if kind is super:
-            self.reveal(value.__self__)
+            self._real(value.__self__)
         elif kind is types.GeneratorType and value in self._generators:
             driver = self._drivers.get(id(value)) or drive(current(), value)
             self._drivers[id(value)] = driver
             return driver
         elif self._local.pop(id(value), None) is not None:
-            self._reveal_contents(value)
+            self._leaving.append(value)
         return value
 
     def _reveal_contents(self, value: Any) -> None:
         kind = type(value)
         if kind is list:
-            value[:] = map(self.reveal, value[:])
+            value[:] = map(self._real, value[:])
         elif kind is dict:
-            value.update({key: self.reveal(item) for key, item in value.items()})
+            value.update({key: self._real(item) for key, item in value.items()})
         elif kind is types.CellType:
             with contextlib.suppress(ValueError):  # it is empty
-                value.cell_contents = self.reveal(value.cell_contents)
+                value.cell_contents = self._real(value.cell_contents)
         elif kind is types.FunctionType:
-            value.__defaults__ = self.reveal(value.__defaults__)
-            self.reveal((value.__closure__, value.__kwdefaults__))
+            value.__defaults__ = self._real(value.__defaults__)
+            self._real((value.__closure__, value.__kwdefaults__))
             if sys.version_info < (3, 14):  # later, annotations are computed on demand
-                value.__annotations__ = {name: self.reveal(note) for name, note in value.__annotations__.items()}
+                value.__annotations__ = {name: self._real(note) for name, note in value.__annotations__.items()}
             else:
-                self.reveal(value.__annotate__)
+                self._real(value.__annotate__)
         elif kind is functools.partial:
-            value.__setstate__((*self.reveal((value.func, value.args, value.keywords)), vars(value)))
-            vars(value).update({name: self.reveal(item) for name, item in vars(value).items()})
+            value.__setstate__((*self._real((value.func, value.args, value.keywords)), vars(value)))
+            vars(value).update({name: self._real(item) for name, item in vars(value).items()})
         elif kind is not set:
             for name, item in fields(value).items():
-                object.__setattr__(value, name, self.reveal(item))
-
-
-def drive(trace: Trace, steps: Any) -> Generator[Any, Any, Any]:
-    """Lets foreign code run a local generator, at any later time."""
-    started = steps.gi_suspended
-    driver = _driver(trace, steps, started)
-    driver.__name__, driver.__qualname__ = steps.__name__, steps.__qualname__  # type: ignore[attr-defined]
-    if started:
-        next(driver)  # so that it takes `send` too
-    return driver
-
-
-def _driver(trace: Trace, steps: Any, started: bool) -> Generator[Any, Any, Any]:
-    value, resume = None, functools.partial(steps.send, None)
-    while True:
-        try:
-            if started:
-                resume = functools.partial(steps.send, (yield value))
-        except Exception as error:
-            resume = functools.partial(steps.throw, error)
-        started = True
-        with trace.running():
-            try:
-                value = resume()
-            except StopIteration as stop:
-                trace.commit()
-                return trace.heap.reveal(stop.value)
-            finally:
-                trace.commit()
-            value = trace.heap.reveal(value)
+                object.__setattr__(value, name, self._real(item))
