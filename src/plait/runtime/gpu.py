@@ -10,13 +10,11 @@ import math
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.runtime.settings import settings
-
-T = TypeVar("T")
 
 
 class DeviceError(RuntimeError):
@@ -165,7 +163,7 @@ class Gpu:
         """An event, for `wait_event`, that follows all that is now queued on `stream`."""
         return stream.record(self._cuda.Event(disable_timing=True))
 
-    def on_next_stream(self, work: Callable[..., T], *, for_tensors: bool = False) -> Callable[..., T]:
+    def on_next_stream[T](self, work: Callable[..., T], *, for_tensors: bool = False) -> Callable[..., T]:
         """`work`, for any thread to call later. It then runs on one of `streams`, after what this thread has queued
         by now, and the GPU has finished with it when it returns or raises.
         """

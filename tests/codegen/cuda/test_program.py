@@ -7,6 +7,7 @@ import pytest
 from compiler.test_random_graphs import assert_same_run
 from random_graphs import LENGTHS, RandomGraph
 
+import plait
 from plait.codegen.cuda.arguments import Signature
 from plait.compiler import Executable, Target
 from plait.compiler.executable import plan_graph
@@ -82,6 +83,18 @@ def test_sizes_and_flags_come_back_in_one_copy(machine):
     results = Executable(graph, CUDA).launch(np.arange(5), np.arange(6), np.arange(7))
     assert [result.tolist() for result in results] == [[4, 5], [4, 5, 6]]
     assert machine.count("download") == 1 + 2  # and one for each result
+
+
+def test_a_length_made_from_lengths_many_times_over(gpu):
+    @plait.jit(strict=True, device="cuda")
+    def shrink(x):
+        y = x[x > 0]
+        for _ in range(20):
+            y = y[len(y) // 4 :][:-1]
+        return y + 1
+
+    x = np.arange(-9.0, 3000)
+    assert shrink(x).tolist() == shrink.__wrapped__(x).tolist() != []
 
 
 def test_a_broadcast_argument_too_long_to_count_does_not_fit():

@@ -12,7 +12,7 @@ import numpy as np
 from plait.codegen.cuda.formulas import Known, formula
 from plait.ir import sizes
 from plait.ir.graph import Node
-from plait.ir.plan import Limit, Plan, Require, Step
+from plait.ir.plan import Limit, Plan, Require
 from plait.ir.primitives import INT64, LONGEST_ARRAY, DType
 from plait.ir.sizes import Symbol
 
@@ -39,8 +39,8 @@ class Signature:
         lone = [(at, sizes.as_atom(size)) for at, size in enumerate(dimensions)]
         self._symbols = [(at, atom) for at, atom in lone if isinstance(atom, Symbol)]
         leading = itertools.takewhile(lambda step: isinstance(step, Require | Limit), plan.steps)
-        self.conditions: list[Step] = [step for step in leading if isinstance(step, Require)]
-        self._must_fit = formula(*(step.size for step in self.conditions if isinstance(step, Require)))
+        self.conditions = [step for step in leading if isinstance(step, Require)]
+        self._must_fit = formula(*(step.size for step in self.conditions))
 
         arrays = [at for at, parameter in enumerate(self._parameters) if parameter["layout"] != "python"]
         written = {at for at in arrays if self._parameters[at] in self._written}

@@ -12,20 +12,23 @@ from plait.ir.sizes import Atom, Excess, Quotient, Size, Symbol
 type Known = dict[Any, int]  # sizes by the names of their symbols, and the other parameters of kernels by their keys
 type Formula = Callable[[Known], tuple[int, ...]]
 
+_OF_PARTS = {Quotient: "({}) // max({}, 1)", Excess: "max({}, 0)"}
+
 
 @functools.lru_cache(4096)
 def formula(*wanted: Size) -> Formula:
-    return eval(f"lambda known: ({''.join(f'{_spelled(size)}, ' for size in wanted)})")  # type: ignore[no-any-return]
+    """Each atom is a variable, since sizes made from sizes share their parts many times over."""
+    names = {atom: f"a{number}" for number, atom in enumerate(dict.fromkeys(sizes.atoms(*wanted)))}
 
+    def spelled(size: Size) -> str:
+        return " + ".join("*".join([str(k), *map(names.__getitem__, atoms)]) for atoms, k in sizes.terms(size).items())
 
-def _spelled(size: Size) -> str:
-    return " + ".join("*".join([str(k), *map(_spelled_atom, atoms)]) for atoms, k in sizes.terms(size).items())
+    def definition(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return f"known[{atom.name!r}]"
+        return _OF_PARTS[type(atom)].format(*map(spelled, atom.parts))
 
-
-def _spelled_atom(atom: Atom) -> str:
-    if isinstance(atom, Quotient):
-        return f"(({_spelled(atom.numerator)}) // max({_spelled(atom.denominator)}, 1))"
-    if isinstance(atom, Excess):
-        return f"max({_spelled(atom.value)}, 0)"
-    assert isinstance(atom, Symbol)
-    return f"known[{atom.name!r}]"
+    lines = [f"{name} = {definition(atom)}" for atom, name in names.items()]
+    lines.append(f"return ({''.join(f'{spelled(size)}, ' for size in wanted)})")
+    exec(f"def sizes(known): {'; '.join(lines)}", scope := dict[str, Formula]())
+    return scope["sizes"]

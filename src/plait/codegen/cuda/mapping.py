@@ -44,7 +44,7 @@ _LONGEST_INTERLEAVED, _LONGEST_UNROLLED = 400, 1600  # instructions
 _MOST_UNROLLED_STEPS = 32
 _MOST_SCANNED = 16  # rows that a thread holds while it waits for the earlier tiles
 
-Carry = Run | Element  # a position or a scan, which goes on from row to row
+type Carry = Run | Element  # a position or a scan, which goes on from row to row
 
 
 @dataclass(frozen=True)

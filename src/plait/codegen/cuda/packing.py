@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from plait.codegen.values import UINT8, Pointer, Value, llvm_type
 from plait.ir import sizes
-from plait.ir.kernel import Element, Load, Loaded, Loop, Statement, Store, walk
+from plait.ir.kernel import Element, Load, Loaded, Loop, Statement, Store, level_of, walk
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL, DType
 from plait.ir.sizes import Atom, Quotient, Size, Symbol
@@ -58,7 +58,7 @@ def _multiples(size: Size, variable: Atom, flattened: Callable[[Size], Size]) ->
             yield 1
         elif isinstance(atom, Quotient) and atom.numerator == variable.size:
             yield atom.denominator
-        else:
+        elif level_of(atom.size) >= 0:  # a length has too many shared parts to walk, and none varies
             for part in map(flattened, atom.element.at) if isinstance(atom, Loaded) else atom.parts:
                 yield from _multiples(part, variable, flattened)
 

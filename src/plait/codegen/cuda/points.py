@@ -7,10 +7,7 @@ from dataclasses import dataclass, field
 
 from plait.codegen.cuda.teams import Team
 from plait.codegen.values import Value, smaller, where
-from plait.ir.kernel import (
-    SHORT_AXIS,
-    Element,
-)
+from plait.ir.kernel import SHORT_AXIS, Element
 from plait.ir.sizes import Atom
 
 
