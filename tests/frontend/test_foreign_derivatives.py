@@ -116,6 +116,8 @@ def counted(x):
         lambda x: float(f"{x[0]}e2"),
         lambda x: float(f"{x[0]} {x[1]}".split()[1]),
         lambda x: np.float64(repr(float(x[0]))),
+        lambda x: np.array([str(x[0])], float).sum(),
+        lambda x: x.astype(str).astype(float).sum(),
         lambda x: json.loads(json.dumps({"a": float(x[0])}))["a"],
     ],
 )

@@ -70,6 +70,7 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
 def prepare(trace: Trace, value: Any) -> Any:
     """An argument as rules see it: lazy arrays, scalar proxies and atoms, in tuples, lists and slices."""
     if trace.levels:
+        require(not any(level.texts.of(value) for level in trace.levels), "it reads a differentiated number from text")
         value = trace.levels.recovered(value)
     if type(value) is LazyArray:
         if not value.settled:

@@ -18,6 +18,8 @@ def is_inexact(value: Any) -> bool:
 
 def may_spell_a_float(value: Any) -> bool:
     """A word or a single character is often one object for the whole process, so its identity says nothing."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "SUT"
     return type(value) is str and len(value) > 1 and any(map(str.isdigit, value))
 
 
