@@ -11,7 +11,7 @@ from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
     from plait import ids, nn, shapes
-    from plait.derivatives.forward import DerivativeError
+    from plait.derivatives.tangents import DerivativeError
     from plait.frontend.from_shapes import trace
     from plait.frontend.graph import Graph
     from plait.frontend.transforms import grad, jvp, stop_gradient, value_and_grad, vjp
@@ -63,7 +63,7 @@ _HOMES = {
     **dict.fromkeys(("verify", "VerificationError"), "tools.verify"),
     "trace": "frontend.from_shapes",
     **dict.fromkeys(("grad", "jvp", "stop_gradient", "value_and_grad", "vjp"), "frontend.transforms"),
-    "DerivativeError": "derivatives.forward",
+    "DerivativeError": "derivatives.tangents",
 }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -27,7 +26,7 @@ from plait.ir.graph import Graph, Source
 from plait.ir.interpreter import bind
 from plait.ir.plan import Call, Plan
 from plait.ir.verify import verify
-from plait.runtime import host
+from plait.runtime.imports import late_import
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
@@ -78,8 +77,8 @@ class Executable:
         self.plan = plan_graph(graph, target)
         if settings().debug:
             print(self.plan, file=sys.stderr)
-        with host.IMPORTING:  # A back end brings in LLVM, and most processes never use the one for GPUs.
-            back_end = importlib.import_module(f"plait.codegen.{'cuda' if target.cuda else 'cpu'}.program")
+        # A back end brings in LLVM, and most processes never use the one for GPUs.
+        back_end = late_import(f"plait.codegen.{'cuda' if target.cuda else 'cpu'}.program")
         self._program = back_end.Program(self.plan)
         self.launch = self._program.launch
 

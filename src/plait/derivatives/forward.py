@@ -6,43 +6,19 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from plait.derivatives import combinations, elementwise, matrices, offsets
 from plait.derivatives.indices import take_along
+from plait.derivatives.tangents import Missing, Tangent
 from plait.ir import ops
 from plait.ir.algebra import Real
-from plait.ir.graph import Graph, Node, Source
+from plait.ir.graph import Graph, Node
 from plait.ir.primitives import GIVE_SEVERAL_RESULTS
 from plait.ir.products import Product
 from plait.ir.solvers import Solver
 
-
-class DerivativeError(TypeError):
-    """The result depends on a differentiated argument through a step that has no derivative."""
-
-
-class Missing(NamedTuple):
-    """Stands for a tangent that cannot be found. That is an error only if a result needs it."""
-
-    source: Source | None
-    reason: str
-
-    def error(self) -> DerivativeError:
-        place = f"{self.source.file}:{self.source.line}: " if self.source else ""
-        advice = "If its result should count as a constant, pass its operands through plait.stop_gradient"
-        return DerivativeError(f"{place}this step has no derivative: {self.reason}. {advice}.")
-
-
-type Tangent = Node | Missing | None  # None is zero
-
 # Which inputs hold data, where the others are indices, bounds or masks.
 _DATA = dict.fromkeys(("gather", "reduce_segments", "scan"), slice(1)) | {"scatter": slice(2), "select": slice(1, 3)}
-
-
-def variable(graph: Graph, x: Node, *, frozen: bool = False) -> Node:
-    """`x` under an identity that no other instruction has. A `frozen` one passes no derivative on."""
-    return graph.add("variable", x, number=len(graph.nodes), frozen=frozen)
 
 
 def ancestors(nodes: Iterable[Node], is_leaf: Callable[[Node], bool]) -> list[Node]:

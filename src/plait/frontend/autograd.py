@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from plait.derivatives.forward import DerivativeError
+from plait.derivatives.tangents import DerivativeError
 from plait.frontend import nests, pure_calls
 from plait.frontend.differentiate import Tape
 from plait.frontend.jit import Jitted

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.derivatives.forward import variable
+from plait.derivatives.tangents import variable
 from plait.frontend import nests, plain
 from plait.frontend.calls import invoke
 from plait.ir import ops

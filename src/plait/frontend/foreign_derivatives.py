@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.derivatives.forward import Missing
+from plait.derivatives.tangents import Missing
 from plait.runtime import trees
 from plait.tracing.context import current, is_a
 from plait.tracing.heap import is_atom

@@ -15,6 +15,7 @@ from plait.frontend.footprints import Decorated, Footprints, listener
 from plait.frontend.replay import MISS
 from plait.runtime import counters, host
 from plait.runtime.devices import check_name, warn_of_fallback
+from plait.runtime.imports import late_import, start_opening_llvm
 from plait.runtime.mirrors import Visit
 from plait.runtime.settings import settings
 from plait.tracing.error_mode import is_quiet
@@ -214,10 +215,11 @@ class Jitted[**P, R](Decorated):
         if not forced and (given_up or not is_quiet()):
             return MISS
 
-        with host.IMPORTING:  # These bring in the compiler, which `import plait` should not wait for.
-            from plait.compiler import Target
-            from plait.frontend.run import ABANDONED, run
-            from plait.tracing.cost import SLACK
+        start_opening_llvm()
+        late_import("plait.frontend.run")
+        from plait.compiler import Target
+        from plait.frontend.run import ABANDONED, run
+        from plait.tracing.cost import SLACK
 
         target = Target(on_gpu, on_gpu and self.deterministic)
         trace = self._new_trace(args, kwargs, forced=forced, extents_seen=self._extents_seen, target=target)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.derivatives.forward import DerivativeError
+from plait.derivatives.tangents import DerivativeError
 from plait.frontend import nests
 from plait.frontend.calls import handles, invoke
 from plait.frontend.differentiate import Tape, copied

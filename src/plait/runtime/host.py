@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import mmap
 import os
@@ -41,6 +42,22 @@ def usable_cores() -> int:
 def is_private(status: os.stat_result) -> bool:
     """Whether no other user could have written the file."""
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def start_thread(work: Callable[[], object]) -> threading.Thread | None:
+    """None if the system allows no more threads, or Python is ending."""
+    thread = threading.Thread(target=work, name="plait-compiler")
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
+    return thread
+
+
+def open_library(path: Path) -> None:
+    """Without the GIL. It stays open, and a failure is left for whoever needs it to meet."""
+    with putting_off_forks():
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
 
 
 def in_forked_child(action: Callable[[], object]) -> None:

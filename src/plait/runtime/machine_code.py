@@ -168,9 +168,10 @@ class Compilation:
         if self._outcome is not None:
             return
         counters.compiles += 1
-        held = contextlib.ExitStack()
-        machine = held.enter_context(_borrowed_machine(optimize))
-        module = held.enter_context(parsed(_with_room_for_calls(text), machine, optimize=optimize))
+        with contextlib.ExitStack() as stack:
+            machine = stack.enter_context(_borrowed_machine(optimize))
+            module = stack.enter_context(parsed(_with_room_for_calls(text), machine, optimize=optimize))
+            held = stack.pop_all()
 
         def finish() -> None:
             try:
@@ -180,11 +181,7 @@ class Compilation:
             except Exception as error:
                 self._outcome = error
 
-        if threaded:
-            with contextlib.suppress(RuntimeError):  # The system allows no more threads, or Python is ending.
-                thread = threading.Thread(target=finish, name="plait-compiler")
-                thread.start()
-                self._thread = thread
+        self._thread = host.start_thread(finish) if threaded else None
         if not self._thread:
             finish()
 

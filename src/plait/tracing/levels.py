@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait.derivatives.forward import DerivativeError, Missing, Tangent, tangents_of, variable
+from plait.derivatives.tangents import DerivativeError, Missing, Tangent, variable
 from plait.ir import ops
 from plait.ir.graph import Node, Source
 from plait.ir.sizes import Shape
@@ -76,6 +76,8 @@ class Level[Carrier]:
         return storage.held is not None and storage.held.array in self._carried
 
     def _tangents(self, nodes: Sequence[Node]) -> list[Tangent]:
+        from plait.derivatives.forward import tangents_of  # only a process that differentiates waits for the rules
+
         trace, incoming = current(), dict[Node, Carrier | Missing | None](self._variables)
         for known, parameter in trace.segment.parameters.items():
             incoming[parameter] = self._carried[known] if known in self._carried else self.losses.of(known.value)

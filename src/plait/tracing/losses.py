@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait.derivatives.forward import Missing
+from plait.derivatives.tangents import Missing
 
 
 def is_inexact(value: Any) -> bool:

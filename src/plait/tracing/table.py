@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
 import types
 from collections.abc import Callable, Hashable
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from plait.runtime import host
+from plait.runtime.imports import late_import
 from plait.tracing.context import Declined
 
 type Rule = Callable[..., Any]
@@ -58,9 +58,9 @@ class Table:
     def get(self, function: Any) -> Rule | None:
         key = _key(function)
         while self.unread and key not in self.entries and _may_be_unread(function):
-            with host.IMPORTING:
+            with host.IMPORTING:  # so that no other thread takes a module as read too soon
                 for module in self.unread[:1]:
-                    importlib.import_module(module)
+                    late_import(module)
                     self.unread.remove(module)
         entry = self.entries.get(key)
         return entry[1] if entry else None

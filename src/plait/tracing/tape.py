@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from plait.derivatives import residuals
-from plait.derivatives.forward import ancestors, variable
+from plait.derivatives.forward import ancestors
+from plait.derivatives.tangents import variable
 from plait.derivatives.transpose import linear_part, transpose
 from plait.ir import ops, sizes
 from plait.ir.graph import Node, map_sizes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from plait.codegen.cpu.support import library_context
 from plait.ir.pairs import as_pairs, from_pairs
 from plait.ir.plan import Buffer, Call, Plan
-from plait.runtime import host
+from plait.runtime.imports import late_import
 
 
 def function_for(call: Call, plan: Plan) -> Callable[..., Any]:
@@ -59,8 +58,7 @@ def _function(call: Call) -> Callable[..., Any]:
         keywords["wanted"] = wanted[:2]
     elif node.op == "relabel":
         keywords["wanted"] = True, *wanted[1:]  # the launcher takes the length from the distinct keys
-    with host.IMPORTING:  # Most plans need none of the algorithms, and they take a while to import.
-        algorithms = importlib.import_module("plait.codegen.algorithms")
+    algorithms = late_import("plait.codegen.algorithms")  # most plans need none
     algorithm = functools.partial(getattr(algorithms, node.op), **keywords)
     if all(given.op != "parameter" or given["layout"] == "contiguous" for given in node.inputs):
         return algorithm
