@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 type Operand = Value | bool | int | float
 UINT8, INT32, UINT64 = np.dtype(np.uint8), np.dtype(np.int32), np.dtype(np.uint64)
+CACHE_LINE = 64
 
 
 @functools.cache
@@ -303,7 +304,7 @@ class Pointer:
         return Value(self.builder, self.builder.impure(instruction), self._cell, lanes).to(self.dtype)
 
     def store(self, offset: Operand, value: Operand, mask: Value | None = None, *, streaming: bool = False) -> None:
-        """A `streaming` store bypasses the cache, and needs an address aligned to 64 bytes."""
+        """A `streaming` store bypasses the cache, and needs an address at the start of a cache line."""
         lanes = offset.lanes if isinstance(offset, Value) else 1
         cells = self.builder.coerce(value, self.dtype).to(self._cell)
         cells = cells.splat(max(lanes, cells.lanes, 1 if mask is None else mask.lanes))
@@ -314,7 +315,7 @@ class Pointer:
             with self.builder.when(mask):
                 self.store(offset, value)
         else:
-            alignment = "64, !nontemporal !{i32 1}" if streaming else self.dtype.itemsize
+            alignment = f"{CACHE_LINE}, !nontemporal !{{i32 1}}" if streaming else self.dtype.itemsize
             self.builder.emit(f"store {cells}, ptr {self._offset(offset)}, align {alignment}")
 
     def prefetch(self, offset: Operand = 0, *, write: bool = False) -> None:

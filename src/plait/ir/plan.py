@@ -143,6 +143,11 @@ class Plan:
         return [step.kernel for step in self.steps if isinstance(step, Launch)]
 
     @functools.cached_property
+    def read(self) -> set[Node]:
+        """The values that some step takes from memory."""
+        return {node for step in self.steps for node in reads(step)}
+
+    @functools.cached_property
     def _arguments(self) -> set[Buffer]:
         return {self.buffers[parameter] for parameter in self.graph.parameters}
 
@@ -150,9 +155,13 @@ class Plan:
     def _first_tenants(self) -> dict[Buffer, Node]:
         return {buffer: node for node, buffer in reversed(self.buffers.items())}
 
+    def is_argument(self, node: Node) -> bool:
+        """Whether `node` lies in the memory of one."""
+        return self.buffers[node] in self._arguments
+
     def writes_argument(self, step: Step) -> bool:
         """From the first such step on, a call must run to its end: it cannot be tried again."""
-        return any(self.buffers[node] in self._arguments for node in writes(step))
+        return any(map(self.is_argument, writes(step)))
 
     def starts_empty(self, node: Node) -> bool:
         """Whether the buffer of `node` holds nothing of value before `node` is written."""

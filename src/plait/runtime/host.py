@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
 import mmap
 import os
@@ -25,6 +26,7 @@ _putting_off: set[Any] = set()  # a lock of each thread in there
 
 _needed_to_fork: list[Any] = [IMPORTING, _ENTRANCE]
 _taken_to_fork: list[Any] = []
+_LAST_CACHE = Path("/sys/devices/system/cpu/cpu0/cache/index3")
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, then v1
 
@@ -37,6 +39,16 @@ def usable_cores() -> int:
             quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
             limits.append(math.ceil(quota / period))
     return min(limit for limit in limits if limit > 0)
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The size of all the third-level caches together, or 0 if the system does not tell."""
+    with contextlib.suppress(OSError, ValueError, ZeroDivisionError):
+        size, sharers = ((_LAST_CACHE / name).read_text().strip() for name in ("size", "shared_cpu_map"))
+        caches = math.ceil((os.cpu_count() or 1) / int(sharers.replace(",", ""), 16).bit_count())
+        return int(size.removesuffix("K")) * 1024 * caches
+    return 0
 
 
 def is_private(status: os.stat_result) -> bool:

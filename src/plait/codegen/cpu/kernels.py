@@ -14,6 +14,7 @@ from plait.codegen.builder import Builder, Module
 from plait.codegen.cpu.folds import PARTIAL_WORDS, merge_partials, result_before, saved_state
 from plait.codegen.cpu.linker import UNOPTIMIZED
 from plait.codegen.cpu.loops import TILE_ROWS, LoopEmitter, Position
+from plait.codegen.cpu.streaming import end_streams
 from plait.codegen.cpu.support import parallel
 from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, only_inner_loop, own_cost
 from plait.codegen.reductions import Reducer
@@ -148,6 +149,8 @@ class KernelCode:
                     self._may_end_early = True
                     with b.when(final):
                         needed.atomic("min", chunk + 1)
+            if emitter.streams:
+                end_streams(b)
             for block in heap:
                 b.call("free", block, returns=None)
 

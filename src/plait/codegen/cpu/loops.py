@@ -16,6 +16,7 @@ from plait.codegen.cpu.lanes import Lanes, Place
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch, trailing_loads
+from plait.codegen.cpu.streaming import end_of_head, store_to_align, unless_streamed
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
 from plait.codegen.statements import compute, evaluate
@@ -82,6 +83,7 @@ class LoopEmitter:
         self.shares: dict[Loop, Callable[[], tuple[Value, Value]]] = {}  # of inner loops that chunks divide
         self.lanes = Lanes()
         self.nest: list[Loop] = []
+        self.streams = False
         self._across: Varying | None = None
         self._empty_streaks: dict[Varying, Variable] = {}
         self._packed: dict[Atom, _Packed] = {}
@@ -200,8 +202,9 @@ class LoopEmitter:
                 spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
                 across.store_packed(self.memory[store.element.node], start + first, value, mask, spare)
                 return
-        across.store(place := self.place(store.element), value, self.lanes, store.combiner)
-        prefetch(self, store.element, place)
+        with unless_streamed(self, store, place := self.place(store.element), value):
+            across.store(place, value, self.lanes, store.combiner)
+            prefetch(self, store.element, place)
 
     # Loops
 
@@ -261,8 +264,9 @@ class LoopEmitter:
 
     @contextlib.contextmanager
     def _each_piece(self, loop: Loop, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
-        """The bounds of each stretch along which the indices are linear."""
-        if not (needed := intercepts(loop)):
+        """The bounds of each stretch along which the indices are linear. One may also end where streaming begins."""
+        needed, aligned = intercepts(loop), store_to_align(self, loop)
+        if not (needed or aligned):
             yield start, stop
             return
         position = self.b.variable(start)
@@ -270,7 +274,8 @@ class LoopEmitter:
             self.atoms[loop.variable] = first = position.value
             pieces.when(first >= stop)
             self.atoms.update({each: self.size(each.bent) - first * each.slope for each in needed})
-            position.value = end = end_of_piece(needed, loop.variable, stop, self.size)
+            end = end_of_piece(needed, loop.variable, stop, self.size)
+            position.value = end = end_of_head(self, aligned, first, end) if aligned else end
             yield first, end
 
     def _tiles(self, loop: Loop, start: Value, stop: Value) -> None:

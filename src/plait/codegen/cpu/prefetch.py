@@ -11,7 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from plait.codegen.cpu.lanes import Place
-from plait.codegen.values import Value
+from plait.codegen.values import CACHE_LINE, Value
 from plait.ir import sizes
 from plait.ir.kernel import Chunk, Compute, Element, Load, Loaded, Loop, Number, Run, Span, Statement
 from plait.ir.plan import row_major
@@ -21,7 +21,6 @@ from plait.ir.sizes import Index, Shape, Size, Varying
 if TYPE_CHECKING:
     from plait.codegen.cpu.loops import LoopEmitter
 
-_CACHE_LINE = 64
 _STREAM_DISTANCE = 4096  # bytes
 _ROWS_AHEAD, _ELEMENTS_AHEAD = 48, 64
 _MOST_BYTES_AHEAD = 6144  # of rows; asking for more only fills the queue
@@ -53,7 +52,7 @@ def trailing_loads(body: list[Statement]) -> set[Element]:
 
 
 def _prefetch_lanes(place: Place, start: Value, width: int) -> None:
-    per_line = _CACHE_LINE // place.memory.dtype.itemsize
+    per_line = CACHE_LINE // place.memory.dtype.itemsize
     for line in range(0, max(width * abs(place.dense_stride), 1), per_line):
         place.memory.prefetch(start + line)
 
