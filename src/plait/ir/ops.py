@@ -1,4 +1,4 @@
-"""Builds common combinations of primitives. Broadcasting and promotion happen here alone, in `insert_common`."""
+"""Builds common combinations of primitives. `insert_common` adds the conversions and broadcasts that an op needs."""
 
 from __future__ import annotations
 

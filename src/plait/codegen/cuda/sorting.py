@@ -46,15 +46,13 @@ def _permute(thread: Thread, count: Value, source: Pointer, order: Pointer, leng
         out[i] = source[i - i % length + order[i]]
 
 
-def sort(gpu: Gpu, keys: DeviceArray, *payloads: DeviceArray, wanted: tuple[bool, ...]) -> list[DeviceArray | None]:
-    count, order = size_of(keys), sorting_order(gpu, keys)
-
-    def permuted(source: DeviceArray) -> DeviceArray:
-        _permute(gpu, count, source, order, keys.shape[-1], out := gpu.empty(keys.shape, source.dtype))
-        return out
-
-    moved = (permuted(payload) if needed else None for payload, needed in zip(payloads, wanted[2:], strict=True))
-    return [permuted(keys) if wanted[0] else None, order, *moved]
+def sort(gpu: Gpu, keys: DeviceArray, *, wanted: tuple[bool, ...]) -> list[DeviceArray | None]:
+    """Only the CPU's passes give a sort payloads."""
+    order = sorting_order(gpu, keys)
+    if not wanted[0]:
+        return [None, order]
+    _permute(gpu, size_of(keys), keys, order, keys.shape[-1], out := gpu.empty(keys.shape, keys.dtype))
+    return [out, order]
 
 
 def _bisection(*, right: bool) -> Routine:
