@@ -5,11 +5,12 @@ The graphs are one that is built by hand, and those that `plait.trace` gives for
 
 import argparse
 import functools
-import timeit
 
 import numpy as np
 
 import plait
+from benchmarks.interfaces import HEADS, compare
+from benchmarks.report import table
 from benchmarks.workloads import SIZES, WORKLOADS
 
 
@@ -44,30 +45,20 @@ CASES = {
 }
 
 
-def best_microseconds(*calls):
-    """Takes turns, so that each meets the same machine."""
-    for call in calls * 2:
-        call()
-    number = max(1, int(0.002 / timeit.timeit(calls[0], number=1)))
-    rounds = [[timeit.timeit(call, number=number) / number for call in calls] for _ in range(9)]
-    return np.min(rounds, axis=0) * 1e6
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=CASES, metavar="NAME")
-    print(f"{'':22}{'elements':>10}{'jit, µs':>12}{'Graph, µs':>12}")
+    rows = []
     for name in parser.parse_args().names or CASES:
         for length in (SIZES["small"], SIZES["large"]):
             try:
                 through_graph, function, arguments = CASES[name](length)
             except plait.GraphError as error:
-                print(f"{name:22}{str(error).rpartition(': ')[2]}")
+                print(f"{name} has no graph: {str(error).rpartition(': ')[2]}")
                 break
-            jit, graph = best_microseconds(
-                functools.partial(plait.jit(function, strict=True), *arguments), through_graph
-            )
-            print(f"{name:22}{length:10,}{jit:12.1f}{graph:12.1f}{'  over 10% + 5 µs' * int(graph > 1.1 * jit + 5)}")
+            direct = functools.partial(functools.partial, plait.jit(function, strict=True), *arguments)
+            rows.append([name, f"{length:,}", *compare(direct, lambda call=through_graph: call)])
+    print(table(["program", "elements", *HEADS], rows))
 
 
 if __name__ == "__main__":

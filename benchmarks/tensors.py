@@ -1,7 +1,8 @@
-"""Times the workloads on CPU tensors and on arrays, beside what PyTorch's own conversions cost."""
+"""Times the workloads on CPU tensors and on arrays, and then other ways to pass and return tensors."""
 
 import argparse
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -9,56 +10,55 @@ import numpy as np
 import torch
 
 import plait
-from benchmarks.answers import Answer, as_tuple, make_inputs
-from benchmarks.measure import median_seconds
-from benchmarks.report import duration, table
+from benchmarks.answers import Answer, make_inputs
+from benchmarks.interfaces import HEADS, compare
+from benchmarks.report import table
 from benchmarks.workloads import SIZES, WORKLOADS
 
-ALLOWED_SHARE, ALLOWED_SECONDS = 0.1, 5e-6
+# A function, and how to call it on three vectors.
+FORMS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "keywords": (lambda x, w, b: w * x + b, lambda f, x, w, b: f(x, w=w, b=b)),
+    "a tuple": (lambda x, p: p[0] * x + p[1], lambda f, x, w, b: f(x, (w, b))),
+    "a dict in and out": (lambda x, p: {"y": p["w"] * x + p["b"]}, lambda f, x, w, b: f(x, {"w": w, "b": b})),
+    "a view of an argument": (lambda x: x[1:], lambda f, x, w, b: f(x)),
+    "an effect": (lambda x, log: log.append(0) or x + 1, lambda f, x, w, b: f(x, [])),
+}
 
 
 def as_tensors(values: list[Any]) -> list[Any]:
     return [torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in values]
 
 
-def converted_by_hand(tensors: list[torch.Tensor], arrays: list[np.ndarray]) -> None:
-    for tensor in tensors:
-        tensor.numpy()
-    for array in arrays:
-        torch.from_numpy(array)
+def measure_workload(name: str, n: int) -> list[str]:
+    inputs = make_inputs(name, n)
+    answer = Answer(name, inputs)
 
-
-def measure(name: str, n: int) -> tuple[float, float, float]:
-    """The time of a call on arrays, of one on tensors, and of the conversions alone."""
-    answer, tensors = Answer(name, make_inputs(name, n)), as_tensors(make_inputs(name, n))
-
-    def seconds(convert: Callable[[list[Any]], list[Any]]) -> float:
+    def maker(convert: Callable[[list[Any]], list[Any]]) -> Callable[[], Callable[[], Any]]:
         jitted = plait.jit(WORKLOADS[name].function)
         for _ in range(2):
-            if fault := answer.fault_in(jitted(*(arguments := convert(make_inputs(name, n)))), arguments):
+            if fault := answer.fault_in(jitted(*(arguments := convert(deepcopy(inputs)))), arguments):
                 raise AssertionError(f"{name}: {fault}")
-        return median_seconds(lambda: partial(jitted, *convert(make_inputs(name, n))), writes=bool(answer.written))
+        return lambda: partial(jitted, *convert(deepcopy(inputs) if answer.written else inputs))
 
-    results = list(map(np.asarray, as_tuple(answer.results)))
-    floor = median_seconds(lambda: partial(converted_by_hand, list(filter(torch.is_tensor, tensors)), results))
-    return seconds(list), seconds(as_tensors), floor
+    return compare(maker(list), maker(as_tensors))
+
+
+def measure_form(name: str, n: int) -> list[str]:
+    (function, call), arrays = FORMS[name], [np.ones(n) for _ in range(3)]
+    return compare(*(partial(partial, call, plait.jit(function), *given) for given in (arrays, as_tensors(arrays))))
 
 
 def main(arguments: list[str] | None = None) -> None:
+    names = [*WORKLOADS, *FORMS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tensors", description=__doc__)
-    parser.add_argument("-p", "--programs", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
+    parser.add_argument("-p", "--programs", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("-s", "--size", choices=SIZES, default="small")
     options = parser.parse_args(arguments)
-
-    rows = []
-    for name in options.programs:
-        on_arrays, on_tensors, floor = measure(name, SIZES[options.size])
-        is_within = on_tensors < on_arrays * (1 + ALLOWED_SHARE) + ALLOWED_SECONDS
-        added = f"{(on_tensors - on_arrays) * 1e6:.1f} µs"
-        rows.append(
-            [name, duration(on_arrays), duration(on_tensors), added, duration(floor), "yes" if is_within else "no"]
-        )
-    print(table(["program", "arrays", "tensors", "added", "PyTorch's conversions", "under 10% + 5 µs"], rows))
+    rows = [
+        [name, *(measure_form if name in FORMS else measure_workload)(name, SIZES[options.size])]
+        for name in options.programs
+    ]
+    print(table(["program", *HEADS], rows))
 
 
 if __name__ == "__main__":

@@ -205,6 +205,55 @@ def test_what_numpy_cannot_view_is_refused():
         double(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
 
+def test_torch_func_is_refused_only_where_it_would_have_to_see_inside():
+    total, x = plait.jit(lambda x: np.sin(x).sum()), torch.ones(2, 3)
+    leaf = x.clone().requires_grad_()
+    for _ in range(2):
+        for transform in torch.func.grad, torch.func.vmap, torch.func.jacrev, torch.func.functionalize:
+            for function in total, lambda y: total(y[1:]):
+                with pytest.raises(TypeError, match=r"torch\.func transform"):
+                    transform(function)(x)
+        for constant in x, leaf:
+            gradient = torch.func.grad(lambda y, constant=constant: y.sum() * total(constant))(x)
+            assert gradient.allclose(total(x) * x) and gradient.requires_grad == constant.requires_grad
+    with pytest.raises(TypeError, match="no batch of gradients"):
+        torch.autograd.functional.jacobian(total, x, vectorize=True)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda layer, x: x * layer.bias,
+        lambda layer, x: np.exp(layer.bias) * x,
+        lambda layer, x: sum((p * x).sum() for p in layer.parameters()),
+        lambda layer, x: layer(x),
+    ],
+)
+def test_an_error_from_a_modules_tensors_says_how_to_pass_them(function, requires_grad):
+    with pytest.raises((TypeError, RuntimeError), match="named_parameters") as caught:
+        plait.jit(function)(torch.nn.Linear(2, 2), torch.ones(2, requires_grad=requires_grad))
+    assert len(caught.value.__notes__) == 1
+
+
+def test_other_errors_get_no_advice():
+    with pytest.raises(TypeError) as caught:
+        plait.jit(lambda x: x + None)(torch.ones(2))
+    assert not hasattr(caught.value, "__notes__")
+
+
+def test_a_replayed_store_reaches_the_callers_dict():
+    def step(state, x, rate):
+        state["total"] = state["total"] + x * rate
+        return state["total"], rate
+
+    jitted, state = strict(step), {"total": torch.zeros(2)}
+    for count in (1, 2, 3):
+        total, rate = jitted(state, x=torch.ones(2), rate=np.float32(2))
+        assert total is state["total"] and total.tolist() == [2 * count] * 2 and rate.equal(torch.tensor(2.0))
+    assert plait.stats(jitted).traces == 1
+
+
 def test_plait_never_imports_pytorch(run_python):
     program = """
         import sys, numpy as np, plait

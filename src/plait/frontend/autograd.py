@@ -144,6 +144,8 @@ class _Compiled(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         (twin, pattern, others, pullback, positions), kept = ctx.node, ctx.saved_tensors
+        if any(x is not None and torch._C._functorch.is_legacy_batchedtensor(x) for x in given):
+            raise TypeError("a decorated function takes no batch of gradients: drop vectorize or is_grads_batched")
         saved = [other if x is None else x for other, x in zip(pullback.saved, kept, strict=False)]
         by_position = {at: x.to_dense() for at, x in zip(positions, given, strict=True) if x is not None}
         cotangents = tuple(map(by_position.get, range(len(pullback.tape.outputs))))

@@ -8,29 +8,46 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
+import re
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, from_numpy, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from plait.codegen.cpu.tensor_views import Viewer, compile_viewer
+from plait.codegen.cpu.tensor_calls import Hooks, compile_call
 from plait.frontend.fingerprints import fingerprint
 from plait.frontend.jit import Jitted
 from plait.frontend.replay import MISS, Replay
-from plait.runtime import host, trees
+from plait.runtime import abi, host, trees
 from plait.runtime.tensor_writes import note_write, owner_of
 from plait.tracing.context import Fixed
 
 type Array = np.ndarray[Any, Any]
-type Made = dict[int, tuple[Any, Any]]  # as in `trees.replaced`
 
-_PLAIN_VALUES = frozenset[type]({int, float, bool, complex, str, type(None), np.float32, np.float64, np.int64})
-_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
-_is_array = np.ndarray.__instancecheck__
+_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in map(np.dtype, "?bBhHiIlLqQefdFD")}
+
+_MIXES_TENSORS_WITH_ARRAYS = re.compile(r"(?=.*\b(Tensor|Parameter)\b).*\b(numpy|no derivative)\b", re.DOTALL)
+_HOW_TO_PASS_TENSORS = (
+    "plait: a decorated function is NumPy code. It gets arrays for the tensors among its arguments, also in tuples, "
+    "lists, dicts and dataclasses, but a tensor in a module, a generator or a global stays a tensor. Call PyTorch "
+    "outside the function, and pass parameters one by one or as dict(module.named_parameters())."
+)
+
+
+def shortcut(twin: Jitted[..., Any]) -> Replay:
+    """`call` for plain CPU tensors, alone or in tuples, lists and dicts. It misses for others."""
+    return functools.partial(_compiled_call(), twin)
+
+
+@functools.cache
+def _compiled_call() -> Callable[..., Any]:
+    return compile_call(torch, Hooks(MISS, Fixed, _decline, _finish, _as_tensor, _keep_memory))
 
 
 def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -38,93 +55,84 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     tensors = [leaf for leaf in trees.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise TypeError("plait does not follow PyTorch's dual tensors: use plait.jvp for forward mode")
+    if _are_functorch_transforms_active():
+        return _call_outside_transforms(twin, args, kwargs, tensors)
     if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         with host.IMPORTING:
             from plait.frontend import autograd  # it brings in the transforms
 
         return autograd.call(twin, args, kwargs)
 
-    on_host: Made = {id(tensor): (tensor, tensor.numpy()) for tensor in tensors if not tensor.is_cuda}
-    made = dict(on_host)
+    made = {id(tensor): (tensor, tensor.numpy()) for tensor in tensors if not tensor.is_cuda}
     args, kwargs = trees.replaced((args, kwargs), lambda leaf: leaf, made)
-    originals = {id(new): (new, old) for old, new in made.values()}
-    containers = [(old, new, parts) for old, new in made.values() if (parts := _mutable_parts(new)) is not None]
+    rows = [
+        each
+        for old, new in made.values()
+        if not isinstance(old, np.generic)
+        for each in (old, new, None if isinstance(new, tuple) else trees.children(new))
+    ]
+    return _finish(twin, args, kwargs, twin._replay(args, kwargs), rows)
+
+
+def _call_outside_transforms(
+    twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]
+) -> Any:
+    """The tensors that a transform follows have no memory, or memory that does not hold their values."""
+    if any(map(_functorch.is_functorch_wrapped_tensor, tensors)):
+        raise TypeError(
+            "a torch.func transform cannot see into a decorated function: use torch.autograd.grad, plait.grad, "
+            "plait.vjp or plait.jvp, and give the function a batch axis in place of vmap"
+        )
+    with temporarily_clear_interpreter_stack():
+        return call(twin, args, kwargs)
+
+
+def _decline(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The twin has a shortcut of its own for tensors on a GPU."""
+    is_on_gpu = args and type(args[0]) is Tensor and args[0].is_cuda
+    is_plain = is_on_gpu and forward_ad._current_level < 0 and not _are_functorch_transforms_active()
+    return twin._replay(args, kwargs) if is_plain else MISS
+
+
+def _finish(
+    twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, rows: Sequence[Any]
+) -> Any:
+    """Goes on from the replay's `result`. `rows` has three items for each leaf and container of the arguments: the
+    caller's object, what the function gets for it, and None or a copy of what that held.
+    """
+    olds, news, snapshots = rows[::3], rows[1::3], rows[2::3]
+    originals = {id(new): (new, old) for old, new in zip(olds, news, strict=True)}
     try:
-        result = twin._replay(args, kwargs)
         if result is MISS:
-            result = _call_watched(twin, args, kwargs, [array for _, array in on_host.values()])
-        return trees.replaced(result, as_tensor, originals)
-    finally:
-        for old, new, parts in containers:
-            if not trees.has_parts(new, parts):
-                trees.refill(old, new, lambda part: trees.replaced(part, as_tensor, originals))
-
-
-def shortcut(twin: Jitted[..., Any]) -> Replay:
-    """`call` in a fraction of the time, for CPU tensors and numbers that are in no container. It misses for others."""
-    return functools.partial(_call_if_plain, twin, _viewer())
-
-
-@functools.cache
-def _viewer() -> Viewer:
-    return compile_viewer((Tensor, torch.nn.Parameter), _PLAIN_VALUES, is_grad_enabled)
-
-
-def _call_if_plain(twin: Jitted[..., Any], viewer: Viewer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    given = viewer(*args)
-    if forward_ad._current_level >= 0:
-        return MISS
-    if given is None:  # the twin has a shortcut of its own for those on a GPU
-        return twin._replay(args, kwargs) if args and type(args[0]) is Tensor and args[0].is_cuda else MISS
-    if kwargs and not all(type(x) in _PLAIN_VALUES or isinstance(x, Fixed) for x in kwargs.values()):
-        return MISS
-    try:
-        if (result := twin._replay(given, kwargs)) is MISS:
             # Any code may run, and `numpy` keeps it from resizing or freeing a tensor's memory under its array.
-            result = _call_watched(twin, given, kwargs, [x.numpy() for x in args if isinstance(x, Tensor)])
-        if _is_fresh(result):
-            return from_numpy(result)
-        if type(result) is tuple and all(map(_is_fresh, result)) and len({*map(id, result)}) == len(result):
-            return (*map(from_numpy, result),)
-        if result is None or isinstance(result, np.generic):
-            return as_tensor(result)
-        return trees.replaced(result, as_tensor, {id(new): (new, old) for old, new in zip(args, given, strict=True)})
+            arrays = [x.numpy() for x in olds if isinstance(x, Tensor) and not x.is_cuda]
+            result = _call_watched(twin, args, kwargs, arrays)
+        return trees.replaced(result, _as_tensor, originals)
     finally:
-        result = None
-        if max(map(sys.getrefcount, filter(_is_array, given))) > 2:  # something besides `given` still holds an array
-            for tensor, array in zip(args, given, strict=True):
-                if array is not tensor:
-                    weakref.finalize(array, id, tensor.numpy())  # which keeps the memory for as long as the array
+        for old, new, snapshot in zip(olds, news, snapshots, strict=True):
+            if snapshot is not None and not trees.has_parts(new, trees.children(snapshot) or {}):
+                trees.refill(old, new, lambda part: trees.replaced(part, _as_tensor, originals))
 
 
-def _mutable_parts(value: Any) -> dict[Any, Any] | None:
-    return None if isinstance(value, tuple) else trees.children(value)
+def _keep_memory(tensor: Tensor, array: Array) -> None:
+    weakref.finalize(array, id, tensor.numpy())
 
 
-def _is_fresh(value: Any) -> bool:
-    """Whether it is an array that `from_numpy` takes as it is, in memory that is no tensor's."""
-    if type(value) is not np.ndarray or value.dtype not in _DTYPES or not value.flags.writeable:
-        return False
-    if (base := value.base) is None:
-        return True
-    return type(base) is np.ndarray and base.base is None and (value.dtype, value.strides) == (base.dtype, base.strides)
-
-
-def as_tensor(value: Any) -> Any:
+def _as_tensor(value: Any) -> Any:
     """It takes a copy only of what PyTorch cannot describe: a negative stride, or memory that is read-only."""
-    if _is_fresh(value):
-        return from_numpy(value)
     if type(value) is not np.ndarray:
         return from_numpy(np.array(value)) if isinstance(value, np.generic) and value.dtype in _DTYPES else value
-    if value.dtype not in _DTYPES:
+    if (dtype := _DTYPES.get(value.dtype)) is None:
         return value
-    if min(value.strides, default=0) < 0 or math.gcd(*value.strides) % value.itemsize:
+    strides, itemsize = value.strides, value.itemsize
+    if strides and (min(strides) < 0 or math.gcd(*strides) % itemsize):
         return from_numpy(value.copy("K"))
-    if isinstance(owner := owner_of(value), Tensor) and value.size:  # a view, which must share the version counter
-        offset, misalignment = divmod(value.ctypes.data - owner.untyped_storage().data_ptr(), value.itemsize)
-        if owner.dtype == getattr(torch, value.dtype.name) and not misalignment:
-            strides = [stride // value.itemsize for stride in value.strides]
-            return owner.detach().as_strided(value.shape, strides, offset)
+    owner = owner_of(value)
+    if type(owner) is not np.ndarray and isinstance(owner, Tensor) and owner.dtype == dtype and value.size:
+        offset, misalignment = divmod(abi.read(id(value) + abi.ARRAY_DATA) - owner.data_ptr(), itemsize)
+        if not misalignment:  # a view, which must share the version counter
+            steps = [stride // itemsize for stride in strides]
+            return owner.detach().as_strided(value.shape, steps, owner.storage_offset() + offset)
     return from_numpy(value if value.flags.writeable else value.copy("K"))
 
 
@@ -133,6 +141,10 @@ def _call_watched(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[st
     try:
         result = twin._trace_if_worthwhile(args, kwargs)
         return twin.__wrapped__(*args, **kwargs) if result is MISS else result
+    except (TypeError, RuntimeError) as error:
+        if _MIXES_TENSORS_WITH_ARRAYS.match(str(error)) and _HOW_TO_PASS_TENSORS not in getattr(error, "__notes__", ()):
+            error.add_note(_HOW_TO_PASS_TENSORS)
+        raise
     finally:
         for array, old in zip(arrays, before, strict=True):
             if fingerprint(array) != old:

@@ -16,10 +16,10 @@ from plait.ir.primitives import COMPLEX_DTYPES, DTYPES, DType
 from plait.runtime.loader import Library, define_symbol
 
 # Offsets in bytes.
-OBJECT_TYPE = 8
+REFERENCES, OBJECT_TYPE = 0, 8
 FLOAT_VALUE = 16
 TUPLE_LENGTH, TUPLE_ITEMS = 16, tuple.__basicsize__
-ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = 16, 24, 32, 40, 56, 64
+ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE, ARRAY_DTYPE, ARRAY_FLAGS = 16, 24, 32, 40, 48, 56, 64
 DTYPE_BYTE_ORDER, DTYPE_NUMBER, DTYPE_METADATA = 26, 28, 56
 FUNCTIONS_SORT = 8 * 33  # In PyArray_ArrFuncs.
 
@@ -35,7 +35,7 @@ _HANDLER_LAYOUT = "127sBPPPPP"  # Name, version, context, malloc, calloc, reallo
 
 # Objects that live as long as the process. Generated code finds each as the symbol `plait_object_<name>`.
 OBJECTS: dict[str, object] = {repr(constant): constant for constant in (None, False, True, NotImplemented)}
-OBJECTS |= {kind.__name__: kind for kind in (bool, int, float, tuple, np.ndarray)}
+OBJECTS |= {kind.__name__: kind for kind in (bool, int, float, tuple, list, dict, np.ndarray)}
 OBJECTS |= {f"dtype_{dtype.name}": np.dtype(dtype.name) for dtype in DTYPES | COMPLEX_DTYPES}
 
 
@@ -111,6 +111,7 @@ def _layouts_hold() -> bool:
     return bool(
         read(id(number) + OBJECT_TYPE) == id(float)
         and read(id(number) + FLOAT_VALUE, ctypes.c_double) == number
+        and read(id(pair) + REFERENCES, ctypes.c_int32) == 1
         and read(id(pair) + TUPLE_LENGTH) == 2
         and read(id(pair) + TUPLE_ITEMS + 8) == id(array)
         and ctypes.string_at(_bytes_address(b"plait"), 6) == b"plait\0"
@@ -118,6 +119,7 @@ def _layouts_hold() -> bool:
         and _NUMPY_API["PyArray_Type"] == id(np.ndarray)
         and read(id(array) + ARRAY_DATA) == array.ctypes.data
         and read(id(array) + ARRAY_NDIM, ctypes.c_int) == 2
+        and read(id(row := array[0]) + ARRAY_BASE) == id(row.base)
         and read(id(array) + ARRAY_DTYPE) == id(array.dtype)
         and read(id(array) + ARRAY_FLAGS, ctypes.c_int) & (flags | F_CONTIGUOUS) == flags
         and read(read(id(array) + ARRAY_SHAPE) + 8) == 5

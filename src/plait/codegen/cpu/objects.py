@@ -31,7 +31,7 @@ def _on_stack(b: Builder, numbers: Sequence[Operand]) -> Pointer:
 
 
 def known_object(b: Builder, known: Any) -> Value:
-    """A borrowed reference to None, False, True, NotImplemented, a dtype, or bool, int, float, tuple or ndarray."""
+    """A borrowed reference to None, False, True, NotImplemented, a dtype, or a type among `abi.OBJECTS`."""
     name = f"dtype_{known.name}" if isinstance(known, np.dtype) else getattr(known, "__name__", repr(known))
     return b.symbol(f"plait_object_{name}")
 
@@ -47,7 +47,7 @@ def release(address: Value) -> None:
 
 
 def has_type(address: Value, kind: type) -> Value:
-    """Whether the object's type is exactly `kind`: bool, int, float, tuple or ndarray."""
+    """Whether the object's type is exactly `kind`, which is among `abi.OBJECTS`."""
     return field(address, abi.OBJECT_TYPE) == known_object(address.builder, kind)
 
 
