@@ -191,6 +191,12 @@ def test_relabel_numbers_by_first_appearance(dtypes):
             assert all(a is b for a, b in zip(returned, copies, strict=True))
 
 
+def test_relabel_is_a_decorated_function():
+    before = plait.stats(ids.relabel).launches
+    assert ids.relabel.submit(array([7, 3, 7])).result()[0].tolist() == [7, 3]
+    assert plait.stats(ids.relabel).launches > before
+
+
 def test_relabel_refuses_what_it_cannot_do():
     gives((array([]), []), ids.relabel)
     raises(OverflowError, "128 does not fit in 8 bits", ids.relabel, np.arange(200).astype("i1"))

@@ -172,6 +172,7 @@ def scatter(values: Array, index: Array) -> Array:
     return moved
 
 
+@jit
 def relabel(*arrays: Array, inplace: bool = False) -> tuple[Array, list[Array]]:
     """Numbers the IDs from 0 by first appearance. Gives each number's ID, and the arrays with numbers for IDs.
 
@@ -179,27 +180,9 @@ def relabel(*arrays: Array, inplace: bool = False) -> tuple[Array, list[Array]]:
     """
     for array in arrays:
         if not isinstance(array, (np.ndarray, list, tuple, range)) and hasattr(array, "__dask_graph__"):
-            return _relabel_with_dask(arrays, inplace)
-    return _relabel(*arrays, inplace=inplace)
+            from plait.frontend import dask_arrays
 
-
-def _relabel_with_dask(arrays: tuple[Any, ...], inplace: bool) -> tuple[Any, list[Any]]:
-    import dask.array as da
-
-    from plait.frontend.dask_arrays import number_by_appearance
-
-    if inplace:
-        raise TypeError("Dask arrays cannot be relabeled in place")
-    parts = [da.asarray(a if hasattr(a, "__dask_graph__") else _ids(a, "each array")) for a in arrays]
-    for part in parts:
-        _ids(np.broadcast_to(np.empty((), part.dtype), [n if n >= 0 else 0 for n in part.shape]), "each array")
-    mapping, numbers = number_by_appearance(parts)
-    pairs = zip(numbers, parts, strict=True)
-    return mapping, [own.map_blocks(_narrowed, part.dtype, meta=np.empty(0, part.dtype)) for own, part in pairs]
-
-
-@jit
-def _relabel(*arrays: Array, inplace: bool) -> tuple[Array, list[Array]]:
+            return dask_arrays.relabel(arrays, inplace, _ids, _narrowed)
     parts = [_ids(array, "each array") for array in arrays]
     if not parts:
         return empty(), []

@@ -79,6 +79,7 @@ def test_decorated_functions_on_a_cluster(client):
     assert np.array_equal(blocks.map_overlap(jitted, depth=1, boundary="periodic").compute(), expected)
     assert np.array_equal(blocks.map_blocks(jitted).compute(), np.concatenate(list(map(smooth, np.split(x, 8)))))
     assert compiles() == before
+    assert max(client.run(lambda: plait.stats(jitted).traces).values()) <= 2
     assert set(client.run(num_threads).values()) == {1}
 
 

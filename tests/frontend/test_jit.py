@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import copy
 import functools
 import gc
 import inspect
@@ -96,8 +97,48 @@ def test_methods_and_nested_decoration_make_one_launch():
 def test_it_pickles():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
     assert np.array_equal(pickle.loads(pickle.dumps(plait.jit(plain)))(X), X + 1)
-    copy = pickle.loads(cloudpickle.dumps(plait.jit(lambda x: x - 1, strict=True)))
-    assert copy.strict and np.array_equal(copy(X), X - 1)
+    twin = pickle.loads(cloudpickle.dumps(plait.jit(lambda x: x - 1, strict=True)))
+    assert twin.strict and np.array_equal(twin(X), X - 1)
+
+
+SENT_BY_VALUE = """
+table, calls = np.arange(3.0), np.zeros(1)
+def look_up(i): return table[i] * scale
+def make(offset):
+    @plait.jit(strict=True)
+    def f(i, times=1):
+        global calls
+        calls = calls + 1
+        return f(i, times - 1) + offset if times else look_up(i) + calls
+    return f
+"""
+
+
+def test_copies_of_a_function_share_a_replay_but_not_their_state():
+    copies = []
+    for k in range(4):
+        exec(SENT_BY_VALUE, scope := {"np": np, "plait": plait, "scale": 10.0 * k, "__name__": "__main__"})
+        scope["table"] += k
+        copies.append(pickle.loads(cloudpickle.dumps(scope["make"](100.0 * k))))
+    for calls in (2, 4):
+        assert [f(np.array([1]))[0] for f in copies] == [(1 + k) * 10 * k + 100 * k + calls for k in range(4)]
+    assert plait.stats(copies[0]).traces == 1
+    copies[0].__wrapped__.__globals__["look_up"] = copies[1].__wrapped__.__globals__["look_up"]
+    assert copies[0](np.array([1]))[0] == 20 + 6
+
+
+def test_a_bound_method_passes_for_pythons_own():
+    layer = Layer()
+    method = layer.forward
+    assert inspect.ismethod(method) and (method.__self__, method.__func__) == (layer, Layer.forward)
+    assert method == layer.forward != Layer().forward and len({method, layer.forward}) == 1
+    assert weakref.WeakMethod(method)() == method and (method.__name__, method.__module__) == ("forward", __name__)
+    assert len(inspect.signature(method).parameters) == 1
+    for twin in copy.deepcopy(method), pickle.loads(pickle.dumps(method)), pickle.loads(cloudpickle.dumps(method)):
+        assert twin.__self__ is not layer and np.array_equal(twin(X), X * 6)
+    apply = plait.jit(lambda function, x: function(x) + 1, strict=True)
+    assert all(np.array_equal(apply(Layer().forward, X), X * 6 + 1) for _ in range(3))
+    assert plait.stats(apply).traces == 1
 
 
 def test_a_function_of_main_needs_no_source_and_travels_by_value(run_python):

@@ -190,8 +190,37 @@ def test_generators_and_attributes_keep_their_order():
     walker, twin = Walker(), Walker()
     expected = [twin.step() for _ in range(50)]
     assert [future.result() for future in [Walker.step.submit(walker) for _ in range(50)]] == expected
-    with pytest.raises(TypeError, match=r"Walker.step.submit\(self"):
-        walker.step.submit()
+
+
+class Account:
+    def __init__(self, balance):
+        self.balance = np.full(3, balance)
+
+    @strict
+    def absorb(self, other=None):
+        self.balance += 1 if other is None else other.balance
+        return self.balance[0]
+
+    @classmethod
+    @strict
+    def open(cls, balance=0):
+        return cls(balance)
+
+
+def test_a_method_submits_with_its_instance(gate):
+    a, b = Account(1), Account(10)
+    first, second = a.absorb.submit(gate), a.absorb.submit(b)
+    assert still_waits(second)
+    gate.set_result(None)
+    assert (first.result(), second.result(), b.balance[0]) == (2, 12, 10)
+    assert plait.jit(lambda: a.absorb.submit(b).result())() == 22
+    assert plait.jit(lambda: a.absorb)().submit(b).result() == 32
+    assert plait.jit(a.absorb).submit(b).result() == 42
+
+
+def test_a_class_method_says_that_it_needs_its_class():
+    with pytest.raises(TypeError, match=r"Account.open.submit\(Account"):
+        Account.open.submit(3)
 
 
 class Slotted:

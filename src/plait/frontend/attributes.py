@@ -213,7 +213,8 @@ def _of_instance(owner: Any, kind: Any, name: str) -> Any:
         require(hasattr(owner, name) and not (is_ours and kind is types.FunctionType))
         return getattr(owner, name) if is_ours else heap.read_attribute(heap.source_of(owner), name)
     value = heap.read_attribute(Known(kind), name)
-    return value.__get__(owner, kind) if type(found) in (types.FunctionType, Jitted) else value
+    binds = type(found) in (types.FunctionType, Jitted) and value.__get__(owner, kind) is not value
+    return types.MethodType(value, owner) if binds else value
 
 
 def _call_property(name: str, accessor: str, owner: Any, *value: Any) -> Call:

@@ -33,7 +33,21 @@ class _Block(NamedTuple):
     counts: Array  # for each bucket
 
 
-def number_by_appearance(parts: list[Any]) -> tuple[Any, list[Any]]:
+def relabel(
+    arrays: tuple[Any, ...], inplace: bool, as_ids: Callable[[Any, str], Array], narrowed: Callable[[Array, Any], Array]
+) -> tuple[Any, list[Any]]:
+    """`ids.relabel`, which lends its checks."""
+    if inplace:
+        raise TypeError("Dask arrays cannot be relabeled in place")
+    parts = [da.asarray(a if hasattr(a, "__dask_graph__") else as_ids(a, "each array")) for a in arrays]
+    for part in parts:
+        as_ids(np.broadcast_to(np.empty((), part.dtype), [n if n >= 0 else 0 for n in part.shape]), "each array")
+    mapping, numbers = _number_by_appearance(parts)
+    pairs = zip(numbers, parts, strict=True)
+    return mapping, [own.map_blocks(narrowed, part.dtype, meta=np.empty(0, part.dtype)) for own, part in pairs]
+
+
+def _number_by_appearance(parts: list[Any]) -> tuple[Any, list[Any]]:
     """The distinct IDs of all the parts, and for each part the int64 numbers of its own."""
     dtype = np.result_type(*(part.dtype for part in parts))
     if not (filled := [part for part in parts if part.size]):

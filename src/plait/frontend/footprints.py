@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from plait.runtime import gpu
+from plait.tracing.methods import Decorated
 
 if TYPE_CHECKING:
     from plait.runtime.regions import Span
@@ -22,12 +23,6 @@ if TYPE_CHECKING:
 _MOST_FOOTPRINTS = 64
 _FLAGS = frozenset({bool, str, type(None)})
 _ATOMS = _FLAGS | {int, float, complex, bytes}
-
-
-class Decorated:
-    """A function with state of plait's own, which no call's order depends on."""
-
-    __slots__ = ()
 
 
 _CODE = (Decorated, type, types.ModuleType, types.FunctionType, types.CodeType, types.FrameType)

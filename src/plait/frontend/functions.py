@@ -11,6 +11,7 @@ from plait.frontend.calls import Call, handles_instances
 from plait.frontend.instrument import instrument
 from plait.frontend.plain import contents
 from plait.tracing.context import current, require
+from plait.tracing.program import Known
 
 # Their functions do no array work that plait could record, and some look at their callers' frames.
 _UNTRACED = sys.stdlib_module_names - {"__main__"} | {"numpy", "plait"}
@@ -58,13 +59,26 @@ def call_instrumented(function: FunctionType, args: tuple[Any, ...], kwargs: dic
     return Call(kwargs, args, copy)
 
 
+def _has_a_module(function: FunctionType) -> bool:
+    module = sys.modules.get(str(function.__globals__.get("__name__")))
+    return getattr(module, "__dict__", None) is function.__globals__
+
+
 def _guard(function: FunctionType, copy: FunctionType, *, needs_defaults: bool) -> None:
     """A replay accepts any function of the same code, so a lambda that is made afresh for each call still replays."""
     heap, program = current().heap, current().program
     known = heap.source_of(function)
-    program.check("{}.__code__ is {}", known, function.__code__)
-    if known.variable is not None:
-        program.check("{}.__globals__ is {}", known, function.__globals__)
+    code, scope = function.__code__, Known(function.__globals__)
+    if known.variable is None or _has_a_module(function):
+        program.check("{}.__code__ is {}", known, code)
+        if known.variable is not None:
+            program.check("{}.__globals__ is {}", known, scope)
+    else:  # it was sent by value, and the next copy has code and globals of its own
+        builtins = function.__builtins__  # type: ignore[attr-defined]
+        program.check("{}.__code__ == {} and {}.__builtins__ is {}", known, code, known, builtins)
+        scope = program.let(scope.value, "{}.__globals__", known)
+        program.check("{}.get('__package__') == {}", scope, scope.value.get("__package__"))
+    heap.enter_scope(scope)
     for at, cell in enumerate(function.__closure__ or ()):
         heap.enter(program.let(cell, "{}.__closure__[{}]", known, at, role="pure"))
     if needs_defaults and function.__defaults__:

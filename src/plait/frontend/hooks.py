@@ -119,21 +119,21 @@ def read_global(name: str, value: Any) -> Any:
     if not (trace.program.recording or trace.heap.stores):
         return mirrored(value)
     frame = sys._getframe(2)
-    scope = frame.f_globals
-    if name not in scope:
+    scope = trace.heap.scope(frame.f_globals)
+    if name not in scope.value:
         trace.program.check("{} not in {}", name, scope)
-        scope = frame.f_builtins
-    return trace.heap.read_item(Known(scope), name)
+        scope = Known(frame.f_builtins)
+    return trace.heap.read_item(scope, name)
 
 
 def write_global(name: str, value: Any) -> Any:
     """What the frame stores. If the store can wait, that is the old value."""
-    trace, scope = current(), sys._getframe(2).f_globals
+    trace, scope = current(), current().heap.scope(sys._getframe(2).f_globals)
     with contextlib.suppress(Declined):
-        require(name in scope)
+        require(name in scope.value)
         trace.program.check("{} in {}", name, scope)
-        trace.heap.stores.defer(operator.setitem, Known(scope), name, value)
-        return scope[name]
+        trace.heap.stores.defer(operator.setitem, scope, name, value)
+        return scope.value[name]
     return escape(f"it assigns the global {name}", value)
 
 

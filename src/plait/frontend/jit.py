@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Hashable
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from plait.frontend import replay, transfers
-from plait.frontend.footprints import Decorated, Footprints, listener
+from plait.frontend.footprints import Footprints, listener
 from plait.frontend.replay import MISS
 from plait.runtime import counters, host
 from plait.runtime.devices import check_name, warn_of_fallback
@@ -19,6 +20,7 @@ from plait.runtime.imports import late_import, start_opening_llvm
 from plait.runtime.mirrors import Visit
 from plait.runtime.settings import settings
 from plait.tracing.error_mode import is_quiet
+from plait.tracing.methods import BoundMethod, Decorated
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -148,7 +150,7 @@ class Jitted[**P, R](Decorated):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         function = self.__wrapped__
         binds = hasattr(type(function), "__get__") and not isinstance(function, types.MethodType | functools.partial)
-        return types.MethodType(self, instance) if binds and instance is not None else self
+        return BoundMethod(self, instance) if binds and instance is not None else self
 
     def __reduce__(self) -> Any:
         """By name if that finds this very object, as for a function; otherwise as a new decoration."""
@@ -158,11 +160,8 @@ class Jitted[**P, R](Decorated):
             found = getattr(found, part, None)
         # cloudpickle sends the functions of `__main__` by value, since the receiver has another `__main__`.
         by_value = self.__module__ == "__main__" and "cloudpickle" in sys._getframe(1).f_code.co_filename
-        return (
-            name
-            if found is self and not by_value
-            else (Jitted, (self.__wrapped__, self.strict, self.device, self.deterministic))
-        )
+        options = self.strict, self.device, self.deterministic
+        return name if found is self and not by_value else (_received, (self.__wrapped__, *options))
 
     def __repr__(self) -> str:
         return f"plait.jit({self.__wrapped__!r})"
@@ -295,6 +294,20 @@ class Jitted[**P, R](Decorated):
         replays = self._replays
         replays[kinds] = new
         self._replay = new if len(replays) == 1 else lambda *call: replays.get(_kinds(*call), _miss)(*call)
+
+
+def _received(function: Callable[..., Any], *options: Any) -> Jitted[..., Any]:
+    """Each task of a cluster gets a copy of its own, with its own globals. Those of equal code share their replays."""
+    jitted = Jitted(function, *options)
+    if type(function) is types.FunctionType:
+        caller = _caller_of_copies(function.__code__, *options)
+        jitted._replay, jitted._counts = lambda args, kwargs: caller(function, *args, **kwargs), caller._counts
+    return jitted
+
+
+@functools.lru_cache(256)
+def _caller_of_copies(code: types.CodeType, *options: Any) -> Jitted[..., Any]:
+    return Jitted(operator.call, *options)
 
 
 @overload

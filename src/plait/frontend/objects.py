@@ -57,6 +57,12 @@ def _call_instance(instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return resolve(attributes.of_class(kind, "__call__"), (instance, *args), kwargs)
 
 
+@handles(operator.call)
+def _call(*args: Any, **kwargs: Any) -> Call:
+    require(args)
+    return resolve(args[0], args[1:], kwargs)
+
+
 @handles(functools.partial)
 def _make_partial(*args: Any, **kwargs: Any) -> Any:
     require(args and not is_a(args[0], (functools.partial, StandIn)))  # it would copy another partial's arguments

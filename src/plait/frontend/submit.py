@@ -58,7 +58,7 @@ host.in_forked_child(functools.partial(_Shared.__init__, _shared))
 def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
     scheduler, values = _shared.scheduler, _values(jitted, args, kwargs)
     if "." in getattr(jitted, "__qualname__", ""):
-        _require_instance(jitted, args, kwargs)
+        _require_class(jitted, args, kwargs)
     if jitted.device is None and _PLAIN.issuperset(map(type, values)):
         with _shared.lock:
             if scheduler.is_quiet:  # it conflicts with nothing, so its memory matters only if another call comes
@@ -83,18 +83,17 @@ def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 def _values(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """The arguments, and then the instance if what was decorated is a bound method."""
     function = jitted.__wrapped__
-    return *args, *kwargs.values(), *([function.__self__] if type(function) is types.MethodType else ())
+    return *args, *kwargs.values(), *([function.__self__] if isinstance(function, types.MethodType) else ())
 
 
-def _require_instance(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """A bound method hands `.submit` on to its function, and the instance is lost."""
-    code = None if type(jitted.__wrapped__) is types.MethodType else getattr(jitted, "__code__", None)
-    if code and code.co_varnames[:1] in (("self",), ("cls",)) and code.co_varnames[0] not in kwargs:
-        path, _, name = code.co_qualname.rpartition(".")
-        owner = path.rpartition(".")[2]
-        kinds = (args[0] if isinstance(args[0], type) else type(args[0])).__mro__ if args else ()
-        if owner.isidentifier() and all(kind.__name__ != owner for kind in kinds):
-            raise TypeError(f"submit does not bind a method: write {owner}.{name}.submit({code.co_varnames[0]}, ...)")
+def _require_class(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """`classmethod` makes a method of Python's own, which hands `.submit` on to its function and loses the class."""
+    function = jitted.__wrapped__
+    if type(function) is types.FunctionType and function.__code__.co_varnames[:1] == ("cls",) and "cls" not in kwargs:
+        *_, owner, name = function.__qualname__.split(".")
+        bases = args[0].__mro__ if args and isinstance(args[0], type) else ()
+        if owner.isidentifier() and all(base.__name__ != owner for base in bases):
+            raise TypeError(f"submit does not bind a class method: write {owner}.{name}.submit({owner}, ...)")
 
 
 class Call(Task[Any]):

@@ -6,6 +6,7 @@ import builtins
 import dataclasses
 import functools
 import inspect
+import operator
 import os
 import sys
 import threading
@@ -83,6 +84,8 @@ class Watcher:
         function: Any = jitted.__wrapped__
         if function is transforms._start:
             return _derivative(*args)
+        if function is operator.call and args:  # for a function that was unpickled
+            return _Call(name_of(args[0]), args[0], args[1:])
         driver = function.func if type(function) is functools.partial else function
         if driver is pure_calls.forward:
             function = self._under_autograd[jitted._counts] = function.args[0]

@@ -19,6 +19,7 @@ import numpy as np
 from plait.runtime.mirrors import mirrored
 from plait.tracing.context import Fixed, StandIn, current, is_a, require
 from plait.tracing.generators import drive
+from plait.tracing.methods import BoundMethod, bind
 from plait.tracing.program import Known, Program, slots
 from plait.tracing.scalar import NUMBERS, Scalar
 from plait.tracing.stores import Stores
@@ -104,6 +105,7 @@ class Heap:
         self._drivers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._sources: dict[int, tuple[Known, Any]] = {}  # by an outside object: where it came from, and what is used
         self._originals: dict[int, tuple[Known, Any]] = {}  # the same pairs, by the copy that is used
+        self._scopes: dict[int, Known] = {}  # by the globals of each function that was called
 
     # Local objects
 
@@ -185,7 +187,7 @@ class Heap:
         value, program = known.value, self._program
         if type(value) is slice:
             return slice(*(self.read_attribute(known, name) for name in ("start", "stop", "step")))
-        if type(value) is types.MethodType:
+        if type(value) in (types.MethodType, BoundMethod):
             return types.MethodType(self.read_attribute(known, "__func__"), self.read_attribute(known, "__self__"))
         if is_a(value, (frozenset, type)) or (is_tuple(value) and len(value) > LONGEST_GUARDED):
             return program.expect(known)  # handlers read these with no guard, so a replay needs the very same one
@@ -212,6 +214,14 @@ class Heap:
     def position(self, container: Any, key: Any) -> Any:
         """The one spelling of a key that is present."""
         return range(self.ask(len, container))[key] if type(container) is list else key
+
+    def enter_scope(self, known: Known) -> None:
+        """Notes how a replay finds the globals of a function. Functions that share theirs must go on doing so."""
+        if (first := self._scopes.setdefault(id(known.value), known)).variable != known.variable:
+            self._program.check("{} is {}", known, first)
+
+    def scope(self, names: dict[str, Any]) -> Known:
+        return self._scopes.get(id(names)) or Known(names)
 
     def namespace(self, instance: Any) -> Known:
         """The `__dict__` of an outside instance."""
@@ -287,7 +297,7 @@ class Heap:
             return slice(*self._real((value.start, value.stop, value.step)))
         if kind is types.MethodType:
             function, receiver = self._real((value.__func__, value.__self__))
-            return getattr(receiver, function.name) if type(function) is Method else kind(function, receiver)
+            return getattr(receiver, function.name) if type(function) is Method else bind(function, receiver)
         if kind is super:
             self._real(value.__self__)
         elif kind is types.GeneratorType and value in self._generators:
