@@ -37,7 +37,7 @@ def test_a_twin_has_the_code_and_the_arguments_that_it_would_get_alone(name):
         return x
 
     plan = plan_of(steps, X, IDS)
-    codes = dict(code_of_kernels(plan))
+    codes = dict(code_of_kernels(plan, ()))
     for kernel in plan.kernels:
         alone = KernelCode(kernel, plan)
         assert (codes[kernel].name, codes[kernel].arguments) == (alone.name, alone.arguments)

@@ -82,7 +82,8 @@ class KernelCode:
         self._define_chunk()
         self._define_entry()
         self.name = f"kernel_{hashlib.sha256(str(self.module).encode()).hexdigest()[:24]}"
-        self.module.rename({"chunk": f"{self.name}_chunk", "entry": self.name})
+        parts = (part for part in ("rows", "slab", "chunk") if part in self.module.definitions)
+        self.module.rename({"entry": self.name} | {part: f"{self.name}_{part}" for part in parts})
 
     def _inner_loop_to_divide(self) -> Loop | None:
         """Rows that may be long and few are divided among chunks too."""
@@ -276,3 +277,38 @@ class KernelCode:
         frame[self._words["blocks"]] = blocks
         frame[self._words["chunks"]] = chunks = emitter.size(kernel.chunks) if kernel.chunks else blocks
         return chunks
+
+
+class SlabCode(KernelCode):
+    """For a kernel of a band. `slab_name(frame, first, end)` runs some steps of its outermost loop, on this thread."""
+
+    @property
+    def slab_name(self) -> str:
+        return f"{self.name}_slab"
+
+    @property
+    def least_rows(self) -> int:
+        """Fewer would waste lanes or cache lines."""
+        outer = self._kernel.outer
+        if outer in self._vectorizer.tiled:
+            return TILE_ROWS
+        return self._widths.get(outer, 1) if outer and not outer.absorbed else 1
+
+    def _define_chunk(self) -> None:
+        body, outer = self._kernel.body, self._kernel.outer
+        with self.module.function("rows", [INT64] * 3, attributes=_ALIGNED_SPILLS) as (b, (address, start, stop)):
+            emitter = self._emitter(b, address.pointer(INT64))
+            emitter.may_stream = False  # the next kernel is about to read it
+            emitter.emit(body[:-1] if outer else body)
+            if outer:
+                emitter.loop(outer, *self._rows_of(emitter, outer, start, stop))
+        with self.module.function("chunk", [INT64] * 2, None, UNOPTIMIZED) as (b, (address, chunk)):
+            rows = address.pointer(INT64)[self._words["rows"]] if outer else b.constant(0)
+            b.call("rows", address, chunk * rows, (chunk + 1) * rows, returns=None)
+        with self.module.function("slab", [INT64] * 3, None, UNOPTIMIZED) as (b, (address, *bounds)):
+            if outer:
+                inner = [self._divided.extent] if self._divided else []
+                extent, *rest = (*(each.extent for each in (*outer.absorbed, outer.variable)), *inner)
+                size = self._emitter(b, address.pointer(INT64)).size
+                bounds = [smaller(bound, size(extent)) * size(sizes.product(rest)) for bound in bounds]
+            b.call("rows", address, *bounds, returns=None)

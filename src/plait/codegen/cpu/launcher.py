@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from plait.codegen.builder import Builder, Exit, Module, Variable
 from plait.codegen.cpu import objects
+from plait.codegen.cpu.bands import Band
 from plait.codegen.cpu.folds import PARTIAL_WORDS
 from plait.codegen.cpu.kernels import Argument, KernelCode, Partials
 from plait.codegen.cpu.linker import UNOPTIMIZED
 from plait.codegen.cpu.objects import ArrayObject, known_object
 from plait.codegen.cpu.overlap import overlap
 from plait.codegen.cpu.scopes import Scope, SharedScope
+from plait.codegen.cpu.wavefront import run_band
 from plait.codegen.statements import evaluate
 from plait.codegen.values import INT32, UINT64, Pointer, Value, larger, smaller
 from plait.ir import sizes
@@ -33,8 +35,13 @@ _TOTALS_ON_STACK = 2
 _WORTH_A_THREAD, _WORTH_A_THREAD_WITH_CALLS = 1 << 22, 1 << 17
 
 
-def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelCode]) -> None:
-    """The builtin's `self` must be a tuple that starts with one Python function for each call in the plan."""
+def define_launcher(
+    module: Module, plan: Plan, kernels: Mapping[Kernel, KernelCode], first: Sequence[Step | Band]
+) -> None:
+    """`first` stands for the first stretch.
+
+    The builtin's `self` must be a tuple that starts with one Python function for each call in the plan.
+    """
     with module.function(NAME, [INT64] * 3, INT64, UNOPTIMIZED) as (b, (functions, arguments, count)):
         # Every array that the launcher makes has a slot, and whatever is in one at the end is released.
         slots = len(set(plan.buffers.values()))
@@ -47,7 +54,7 @@ def define_launcher(module: Module, plan: Plan, kernels: Mapping[Kernel, KernelC
             launcher = _Launcher(b, plan, kernels, Scope(functions, owned, {}, {}, {}, {}), outcome, way_out)
             launcher.accept(arguments.pointer(INT64))
             launcher.reserve_partials(heap)
-            for step in plan.stretches[0].steps:
+            for step in first:
                 launcher.run(step)
             if len(plan.stretches) > 1:
                 launcher.run_colors()
@@ -193,7 +200,7 @@ class _Launcher:
             self.b.call("PyErr_NoMemory")
         self.require(enough, otherwise=_RAISED)
 
-    def run(self, step: Step) -> None:
+    def run(self, step: Step | Band) -> None:
         b = self.b
         match step:
             case Require(size):
@@ -219,6 +226,8 @@ class _Launcher:
                 self._launch(kernel)
             case Call():
                 self._call(step)
+            case Band():
+                self._launch_band(step)
 
     def run_colors(self) -> None:
         """Runs all stretches after the first. They are one function, and keep what they know in this one's frame."""
@@ -262,12 +271,25 @@ class _Launcher:
             return self.partials[argument.total].address
         return self.known[argument] if isinstance(argument, Symbol) else self.data[self.plan.buffers[argument]].address
 
+    def _begin(self, *kernels: Kernel) -> None:
+        if self.started and not self.committed:  # Ctrl-C need not wait for the whole plan
+            self.require(self.b.call("PyErr_CheckSignals", returns=INT32) == 0, otherwise=_RAISED)
+        self.started = True
+        self.committed |= any(self.plan.writes_argument(Launch(kernel)) for kernel in kernels)
+
+    def _launch_band(self, band: Band) -> None:
+        for step in band.steps:
+            if isinstance(step, Allocate | Reuse):
+                self.run(step)
+        self._begin(*band.kernels)
+        run_band(self.b, band, [self.kernels[kernel] for kernel in band.kernels], self.size, self._argument)
+        for step in band.steps:
+            if isinstance(step, Release):
+                self.run(step)
+
     def _launch(self, kernel: Kernel) -> None:
         b, code = self.b, self.kernels[kernel]
-        if self.started and not self.committed:  # Ctrl-C need not wait for the whole plan
-            self.require(b.call("PyErr_CheckSignals", returns=INT32) == 0, otherwise=_RAISED)
-        self.started = True
-        self.committed |= self.plan.writes_argument(Launch(kernel))
+        self._begin(kernel)
         for word, argument in enumerate(code.arguments):
             self.frame[word] = self._argument(argument)
         self._require_memory(b.call(code.name, self.frame, returns=BOOL))

@@ -83,7 +83,7 @@ class LoopEmitter:
         self.shares: dict[Loop, Callable[[], tuple[Value, Value]]] = {}  # of inner loops that chunks divide
         self.lanes = Lanes()
         self.nest: list[Loop] = []
-        self.streams = False
+        self.may_stream, self.streams = True, False
         self._across: Varying | None = None
         self._empty_streaks: dict[Varying, Variable] = {}
         self._packed: dict[Atom, _Packed] = {}

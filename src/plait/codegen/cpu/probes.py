@@ -30,7 +30,7 @@ class TimedProgram:
     def __init__(self, plan: Plan) -> None:
         module = Module()
         kernels = {kernel: _timed(module, KernelCode(kernel, plan), at) for at, kernel in enumerate(plan.kernels)}
-        launcher.define_launcher(module, plan, kernels)
+        launcher.define_launcher(module, plan, kernels, plan.stretches[0].steps)  # a band would hide its kernels
         ensure_support()
         self._library = library = Linker().link(module)
         self._records = {

@@ -6,6 +6,7 @@ from typing import Any
 
 from plait.codegen.builder import Module
 from plait.codegen.cpu import launcher
+from plait.codegen.cpu.bands import Band, with_bands
 from plait.codegen.cpu.calls import function_for
 from plait.codegen.cpu.linker import Linker
 from plait.codegen.cpu.support import ensure_support, metered
@@ -17,12 +18,14 @@ from plait.runtime.abi import builtin
 class Program:
     def __init__(self, plan: Plan) -> None:
         linker, kernels, module = Linker(), {}, Module()
-        for kernel, code in code_of_kernels(plan):
+        steps = with_bands(plan)
+        in_bands = {kernel for band in steps if isinstance(band, Band) for kernel in band.kernels}
+        for kernel, code in code_of_kernels(plan, in_bands):
             kernels[kernel] = code
             linker.add(code.module)
         self._modules = [code.module for code in kernels.values()]
         ensure_support()
-        launcher.define_launcher(module, plan, kernels)
+        launcher.define_launcher(module, plan, kernels, steps)
         functions = tuple(function_for(step, plan) for step in plan.steps if isinstance(step, Call))
         self.launch = builtin(linker.link(module), launcher.NAME, objects=functions)
 

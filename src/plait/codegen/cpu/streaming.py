@@ -73,7 +73,8 @@ def end_of_head(emitter: LoopEmitter, store: Store, first: Value, stop: Value) -
 
 def _may_stream(emitter: LoopEmitter, store: Store, lanes: int) -> bool:
     node, buffers = store.element.node, emitter.plan.buffers
-    if "sse2" not in host_features() or not host.cache_bytes() or lanes * node.dtype.itemsize % CACHE_LINE:
+    possible = emitter.may_stream and "sse2" in host_features() and host.cache_bytes()
+    if not possible or lanes * node.dtype.itemsize % CACHE_LINE:
         return False
     plain = store.distinct and store.combiner == "assign" and all(isinstance(x.variable, Index) for x in emitter.nest)
     in_place = any(other is not node and buffers[other] is buffers[node] for other in emitter.memory)

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from typing import Any
 
-from plait.codegen.cpu.kernels import KernelCode, Partials
+from plait.codegen.cpu.kernels import KernelCode, Partials, SlabCode
 from plait.ir.graph import Node
 from plait.ir.kernel import Keep, Kernel, Load, Loop, Recall, Run, walk
 from plait.ir.plan import Buffer, Plan
 from plait.ir.sizes import Atom, Expr, Symbol
 
 
-def code_of_kernels(plan: Plan) -> Iterator[tuple[Kernel, KernelCode]]:
+def code_of_kernels(plan: Plan, in_bands: Container[Kernel]) -> Iterator[tuple[Kernel, KernelCode]]:
     """Generates the code of twins once."""
     first: dict[Hashable, tuple[_Outline, KernelCode]] = {}
     lengths = {kernel: len(list(walk(kernel.body))) for kernel in plan.kernels}
     counts = Counter(lengths.values())
     for kernel, length in lengths.items():
+        generate = SlabCode if kernel in in_bands else KernelCode
         if counts[length] == 1:
-            yield kernel, KernelCode(kernel, plan)
-        elif twin := first.get((outline := _Outline(kernel, plan)).key):
+            yield kernel, generate(kernel, plan)
+        elif twin := first.get((generate, (outline := _Outline(kernel, plan)).key)):
             yield kernel, _adapted(twin[1], dict(zip(twin[0].numbers, outline.numbers, strict=True)))
         else:
-            first[outline.key] = outline, (code := KernelCode(kernel, plan))
+            first[generate, outline.key] = outline, (code := generate(kernel, plan))
             yield kernel, code
 
 

@@ -55,6 +55,10 @@ def _state(b: Builder, word: Operand = 0) -> Pointer:
     return b.symbol(STATE_SYMBOL).pointer(INT64) + word
 
 
+def wanted_threads(b: Builder) -> Value:
+    return _state(b, WANTED)[0]
+
+
 def _seat(b: Builder, seat: Operand, word: int) -> Pointer:
     return _state(b, seat * SEAT + (SEATS + word))
 
