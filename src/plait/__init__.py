@@ -4,10 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from plait._version import __version__ as __version__
-from plait.frontend.jit import FallbackError, jit, stats
-from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
-from plait.runtime.gpu import DeviceError
-from plait.runtime.workers import set_num_threads
+from plait.runtime.imports import importing as _importing
+
+with _importing():
+    from plait.frontend.jit import FallbackError, jit, stats
+    from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
+    from plait.runtime.gpu import DeviceError
+    from plait.runtime.workers import set_num_threads
 
 if TYPE_CHECKING:
     from plait import ids, nn, shapes
@@ -52,7 +55,7 @@ __all__ = [
     "vjp",
 ]
 
-# `import plait` should not wait for these, most of which bring in the compiler.
+# `import plait` should not wait for these.
 _MODULES = ("ids", "nn", "shapes")
 _HOMES = {
     **dict.fromkeys(("DeadlockError", "Engine"), "runtime.engine"),

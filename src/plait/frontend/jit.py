@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from plait.frontend import replay, transfers
+from plait.compiler import Target
+from plait.frontend import calls, replay, transfers  # noqa: F401  # `calls` brings in NumPy's rules
 from plait.frontend.footprints import Footprints, listener
 from plait.frontend.replay import MISS
 from plait.runtime import counters, host
@@ -19,13 +20,13 @@ from plait.runtime.devices import check_name, warn_of_fallback
 from plait.runtime.imports import late_import, start_opening_llvm
 from plait.runtime.mirrors import Visit
 from plait.runtime.settings import settings
+from plait.tracing.cost import SLACK
 from plait.tracing.error_mode import is_quiet
 from plait.tracing.methods import BoundMethod, Decorated
+from plait.tracing.trace import Trace
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-
-    from plait.tracing.trace import Trace
 
 MOST_KINDS = 32  # combinations of the arguments' types, dtypes and ranks that get replays
 MOST_PATHS = 32  # replays for one such combination
@@ -215,10 +216,8 @@ class Jitted[**P, R](Decorated):
             return MISS
 
         start_opening_llvm()
-        late_import("plait.frontend.run")
-        from plait.compiler import Target
+        late_import("plait.frontend.run")  # It brings in the `bytecode` library.
         from plait.frontend.run import ABANDONED, run
-        from plait.tracing.cost import SLACK
 
         target = Target(on_gpu, on_gpu and self.deterministic)
         trace = self._new_trace(args, kwargs, forced=forced, extents_seen=self._extents_seen, target=target)
@@ -257,8 +256,6 @@ class Jitted[**P, R](Decorated):
 
     def _new_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Trace:
         """`plait explain` replaces this and `__call__`, so that no other process pays for being watched."""
-        from plait.tracing.trace import Trace
-
         return Trace(**options)
 
     def _count(self, trace: Trace, compiles: int) -> None:
