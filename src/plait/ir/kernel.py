@@ -95,7 +95,7 @@ def bounds_of(variable: Varying) -> tuple[Element, ...]:
     return (variable.repeats,) if isinstance(variable, Run) else ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True)  # As tuples, a Load, a Keep and a Recall of one element would be equal.
 class Load:
     element: Element
 

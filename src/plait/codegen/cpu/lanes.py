@@ -12,7 +12,7 @@ import numpy as np
 from plait.codegen import elementwise
 from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
-from plait.codegen.values import INT32, Pointer, Value, intrinsic, larger, smaller
+from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller
 from plait.ir.primitives import BOOL, INT64
 
 
@@ -48,12 +48,6 @@ def first_lanes(number: Value, lanes: int) -> Value:
     """The mask of the lanes below `number`, which is not negative."""
     narrow = np.dtype(f"i{min(4, max(1, 64 // lanes))}")
     return number.builder.vector(range(lanes), narrow) < smaller(number, lanes).to(narrow)
-
-
-def seen_from(first: Value, bound: Value, lanes: int) -> tuple[Value, Value]:
-    """Narrow numbers that compare as `first`, `first + 1` and so on do with `bound`. More of them fit a register."""
-    distance = smaller(larger(intrinsic("ssub.sat", bound, first), -1), lanes)
-    return first.builder.vector(range(lanes), INT32), distance.to(INT32).splat(lanes)
 
 
 def count_lanes(mask: Value) -> Value:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu import lanes as across
+from plait.codegen.cpu.comparisons import narrowed
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
 from plait.codegen.cpu.lanes import Lanes, Place
@@ -45,7 +46,6 @@ from plait.ir.sizes import Atom, Index, Size, Varying
 
 TILE_ROWS = 32
 _LONG_SEARCH = 256
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 class _Packed(NamedTuple):
@@ -116,6 +116,13 @@ class LoopEmitter:
             return Place(memory, start + self.atoms[self._across] * stride, stride)
         return Place(memory, self.size(offset).splat(self.lanes.width), None)
 
+    def first_of_ramp(self, element: Element) -> Value | None:
+        """Its value in the first lane, if each further lane has one more."""
+        if not (self._across and isinstance(number := self.definitions.get(element), Number)):
+            return None
+        stride, start = map(self.size, sizes.split(straightened(number.value, self._across), self._across))
+        return start + self.atoms[self._across] if stride.literal == 1 and start.lanes == 1 else None
+
     def _scratch_place(self, element: Element, variable: Varying) -> Place:
         rows = 1 if variable == self._across else self.lanes.width
         return Place(self.scratch[element], self.atoms[variable] * rows, self.b.constant(self.lanes.width > 1))
@@ -136,7 +143,7 @@ class LoopEmitter:
                     if statement is next(access for access in body if access in groups[statement]):
                         self._access_together(groups[statement])
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
-                    self.values[element] = compute(self.b, element.node, self._operands(element.node, operands))
+                    self.values[element] = compute(self.b, element.node, narrowed(self, element.node, operands))
                 case Load(element) | Compute(element):
                     self.values[element] = across.load(place := self.place(element), self.lanes)
                     if element not in trailing:
@@ -162,19 +169,6 @@ class LoopEmitter:
                     self._under_mask(statement, run, deferred)
                 case Loop():
                     self._inner_loop(statement)
-
-    def _operands(self, node: Node, operands: Sequence[Element]) -> list[Value]:
-        """Where the lanes' positions are compared with one number, as in `arange(n) < length`, both are narrowed."""
-        values = [self.values[operand] for operand in operands]
-        if node.op in _COMPARISONS and self._across and all(value.dtype == INT64 for value in values):
-            for side, other in ((0, 1), (1, 0)):
-                if isinstance(number := self.definitions.get(operands[side]), Number) and values[other].lanes == 1:
-                    stride, start = map(self.size, sizes.split(straightened(number.value, self._across), self._across))
-                    if stride.literal == 1 and start.lanes == 1:
-                        first = start + self.atoms[self._across]
-                        values[side], values[other] = across.seen_from(first, values[other], self.lanes.width)
-                        break
-        return values
 
     def _counted_by(self, step: Accumulate) -> Value | None:
         """The booleans that a step adds up as int64, if it does."""

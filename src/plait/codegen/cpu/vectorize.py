@@ -44,6 +44,15 @@ MODEL_LANES = 8
 WIDEST_SHUFFLED_STRIDE = 4
 _GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST, _PIECES_COST = 14, 30, 20, 30
 HEAVY_BODY = 48
+_LONG_CHAIN = 24
+_MANY_CHOICES = (
+    "arctan",
+    "arctan2",
+    "hypot",
+    "remainder",
+    "fmod",
+    "floor_divide",
+)  # four registers of them would spill
 
 
 def has_mask_registers() -> bool:
@@ -132,8 +141,16 @@ def _carries_flags(loop: Loop) -> bool:
 
 
 def _waits_on_arithmetic(loop: Loop) -> bool:
-    """Whether a step is too long for the processor to overlap it with the next."""
-    return body_cost(loop) > HEAVY_BODY / 2 and not any(isinstance(statement, Loop) for statement in loop.body)
+    """Whether a step has a chain of float operations so long that the processor cannot overlap it with the next."""
+    chains: dict[Element, float] = {}
+    for statement in loop.body:
+        if isinstance(statement, Loop):
+            return False
+        if isinstance(statement, Compute):
+            node = statement.element.node
+            wait = op_cost(node) if node.dtype.kind == "f" and node.op not in _MANY_CHOICES else 0
+            chains[statement.element] = wait + max((chains.get(x, 0) for x in statement.operands), default=0)
+    return max(chains.values(), default=0) > _LONG_CHAIN
 
 
 def tail_lanes(loop: Loop, lanes: int) -> int:
@@ -240,6 +257,8 @@ class Vectorizer:
         irregular = any(self._access_cost(s, s.element, variable) >= _GATHER_COST for s in accesses)
         if irregular or not isinstance(variable, Index):
             registers = 1
+        elif cost > 8 * HEAVY_BODY:
+            registers = 2 if _waits_on_arithmetic(loop) else 1
         elif loop is self._outer or isinstance(extent, int):
             registers = 4 if cost > HEAVY_BODY / 2 or loop.folds or loop is not self._outer else 2
         else:
