@@ -8,12 +8,25 @@ from plait.ir.graph import Graph, Node
 from plait.ir.sizes import positions
 
 
+def is_sort(node: Node) -> bool:
+    return node.op == "sort" or "like_sort" in node.attributes
+
+
+def count_sorts(graph: Graph, nodes: list[Node]) -> dict[Node, int]:
+    """The most sorts on any path that ends in each node."""
+    counts: dict[Node, int] = {}
+    for node in nodes:
+        counts[node] = max((counts[given] for given in graph.needs(node)), default=0) + is_sort(node)
+    return counts
+
+
 def carry_payloads(graph: Graph) -> Graph:
+    if not any(map(is_sort, graph.nodes)):
+        return graph
     nodes = graph.live()
-    sorts_before: dict[Node, int] = {}
+    sorts_before = count_sorts(graph, nodes)
     riders: defaultdict[Node, list[Node]] = defaultdict(list)  # the gathers by each sort's order
     for node in nodes:
-        sorts_before[node] = max((sorts_before[x] for x in graph.needs(node)), default=0) + (node.op == "sort")
         if node.op == "gather" and len(node.inputs) == 2 and len(node.shape) == len(node.inputs[0].shape) == 1:
             table, order = node.inputs
             if order.op == "result" and order["position"] == 1 and (sort := order.inputs[0]).op == "sort":

@@ -144,7 +144,18 @@ def _gather(graph: Graph, node: Node) -> Node | None:
     table, *indices = node.inputs
     if (constant := ops.constant_of(table)) is not None:
         return ops.full(graph, node.shape, constant)
-    if all(at.op == "iota" and ops.in_range(at, extent) for at, extent in zip(indices, table.shape, strict=False)):
-        trailing = positions(node.shape)[len(indices[0].shape) :]
-        return _view(graph, table, (*(at["value"] for at in indices), *trailing), node.shape)
-    return None
+    places = [place for pair in zip(indices, table.shape, strict=False) if (place := _place(*pair)) is not None]
+    if len(places) < len(indices):
+        return None
+    index = (*places, *positions(node.shape)[len(indices[0].shape) :])
+    view = _view(graph, table, index, node.shape)
+    return _view(graph, *found, node.shape) if (found := part_read_by(view)) else view
+
+
+def _place(index: Node, extent: Size) -> Size | None:
+    """An index as index arithmetic, if it is that and is known to be in range."""
+    if not ops.in_range(index, extent):
+        return None
+    if (constant := ops.constant_of(index)) is not None:
+        return int(constant)
+    return index["value"] if index.op == "iota" else None

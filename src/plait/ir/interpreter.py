@@ -197,6 +197,9 @@ def evaluate(node: Node, inputs: list[Any], settings: dict[str, Any]) -> Any:
             order = np.argsort(keys, kind="stable")
             values, *moved = (np.take_along_axis(x, order, -1) for x in (keys, *payloads))
             return values, order, *moved
+        case "pick", [keys, ranks]:
+            order = np.argsort(keys, kind="stable").take(ranks, -1, mode="clip")
+            return np.take_along_axis(keys, order, -1), order
         case "relabel", [keys]:
             return _relabel(keys, settings["order"])
         case "search", [table, values]:

@@ -249,7 +249,7 @@ def index_limit(index: Node) -> Size | None:
         case "result":
             source = index.inputs[0]
             match source.op, index["position"]:
-                case ("sort", 1) | ("relabel", 2):
+                case ("sort" | "pick", 1) | ("relabel", 2):
                     return source.inputs[0].shape[-1]
                 case ("relabel", 1):
                     return source.types[0].shape[0]

@@ -53,7 +53,7 @@ PRIMITIVES: dict[str, Callable[..., Type | list[Type]]] = {}
 # These take a `length` attribute, which the graph fills with a new symbol: its value depends on the data.
 DEFINE_A_LENGTH = frozenset({"measure", "relabel"})
 # Their parts are read with `result`.
-GIVE_SEVERAL_RESULTS = frozenset({"sort", "relabel", "call"})
+GIVE_SEVERAL_RESULTS = frozenset({"sort", "pick", "relabel", "call"})
 # They work on whole arrays in memory, outside any kernel.
 RUN_AS_CALLS = GIVE_SEVERAL_RESULTS | {"search", "member"}
 
@@ -296,6 +296,13 @@ def sort(keys: Type, *payloads: Type) -> list[Type]:
 
 
 @primitive
+def pick(keys: Type, ranks: Type) -> list[Type]:
+    """The two results of `sort` at `ranks` along the last axis. A rank out of range gives an unspecified value."""
+    require(keys.shape and len(ranks.shape) == 1 and ranks.dtype == INT64, "needs an axis and an int64 vector")
+    return [Type((*keys.shape[:-1], *ranks.shape), dtype) for dtype in (keys.dtype, INT64)]
+
+
+@primitive
 def relabel(keys: Type, *, order: Literal["sorted", "first"], length: Expr) -> list[Type]:
     """The distinct keys, each key's number among them, and where each first appears and how often. NaNs are one key."""
     require(len(keys.shape) == 1, "needs a vector")
@@ -317,10 +324,17 @@ def member(values: Type, table: Type) -> Type:
 
 
 @primitive
-def call(*inputs: Type, function: Callable[..., Any], results: tuple[Type, ...], checks: bool = False) -> list[Type]:
+def call(
+    *inputs: Type,
+    function: Callable[..., Any],
+    results: tuple[Type, ...],
+    checks: bool = False,
+    like_sort: int | None = None,
+) -> list[Type]:
     """A library's pure `function` of arrays, which gives a tuple of new C-contiguous arrays, or False to fail the call.
 
-    One that `checks` its data runs even if its results are unused.
+    One that `checks` its data runs even if its results are unused. With `like_sort`, that result of sorting the first
+    input would do as well as the function's own.
     """
     return list(results)
 

@@ -148,27 +148,21 @@ implements(np.nanquantile)(functools.partial(_quantile, 1, True))
 implements(np.nanpercentile)(functools.partial(_quantile, 100, True))
 
 
-def _direction(descending: Any) -> dict[str, Any]:
-    """CuPy, and NumPy before 2.6, do not know the keyword."""
-    return {"descending": True} if descending else {}
-
-
-def partitioned(array: Any, kth: Any, axis: Any, descending: Any = False) -> tuple[Any]:
+def partitioned(array: Any, kth: Any, axis: Any) -> tuple[Any]:
     result = np.array(array, order="C")
-    result.partition(kth, int(axis), **_direction(descending))
+    result.partition(kth, int(axis))
     return (result,)
 
 
-def partitioning_order(array: Any, kth: Any, axis: Any, descending: Any = False) -> tuple[Any]:
-    return (np.ascontiguousarray(np.argpartition(array, kth, int(axis), **_direction(descending))),)
+def partitioning_order(array: Any, kth: Any, axis: Any) -> tuple[Any]:
+    return (np.ascontiguousarray(np.argpartition(array, kth, int(axis))),)
 
 
 def _partition(
     function: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = UNSET, *, descending: Any = UNSET
 ) -> LazyArray:
     require(descending is UNSET or (SINCE_2_6 and kind is UNSET), "NumPy does not take `descending` here")
-    falls = descending is not UNSET and descending is not None and as_flag(descending)
-    if falls and (current().target.cuda or current().levels):
+    if descending is not UNSET and descending is not None and as_flag(descending):
         result = _partition(function, mirrored(as_array(a), descending), kth, axis)
         return mirrored(result, descending) if function is partitioned else result
     x, ranks = as_array(a), as_array(kth)
@@ -181,8 +175,9 @@ def _partition(
     check((ranks >= -x.shape[parted]) & (ranks < x.shape[parted]))
     order, dtype = (x.order, x.dtype) if function is partitioned else (c_order(x.ndim), INT64)
     node = x.node_in(order)
-    inputs = node, ranks.node, ops.literal(graph(), order.index(parted)), *[ops.literal(graph(), True)] * falls
-    call = graph().add("call", *inputs, function=function, results=(Type(node.shape, dtype),))
+    inputs = node, ranks.node, ops.literal(graph(), order.index(parted))
+    like_sort = {"like_sort": int(function is partitioning_order)} if parted == order[-1] else {}
+    call = graph().add("call", *inputs, function=function, results=(Type(node.shape, dtype),), **like_sort)
     return LazyArray.new(graph().add("result", call, position=0), order)
 
 

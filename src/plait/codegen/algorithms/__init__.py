@@ -5,8 +5,9 @@ new C-contiguous arrays, with None for those not wanted. No result depends on th
 """
 
 from plait.codegen.algorithms.membership import member
+from plait.codegen.algorithms.picking import pick
 from plait.codegen.algorithms.relabeling import relabel
 from plait.codegen.algorithms.searching import search
 from plait.codegen.algorithms.sorting import sort
 
-__all__ = ["member", "relabel", "search", "sort"]
+__all__ = ["member", "pick", "relabel", "search", "sort"]

@@ -54,7 +54,7 @@ def _function(call: Call) -> Callable[..., Any]:
         return lambda *arrays: context.copy().run(function, *arrays)
     wanted = tuple(result is not None for result in call.results)
     keywords = {name: value for name, value in node.attributes.items() if name != "length"}
-    if node.op == "sort":
+    if node.op in ("sort", "pick"):
         keywords["wanted"] = wanted[:2]
     elif node.op == "relabel":
         keywords["wanted"] = True, *wanted[1:]  # the launcher takes the length from the distinct keys
