@@ -7,13 +7,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from statistics import median
 from typing import Any
 
 import numpy as np
 
 import plait
+from benchmarks.report import duration, table
 
 WORKERS, VARIABLES = 2, 100
 type Sets = list[tuple[list[int], list[int]]]
@@ -131,19 +132,28 @@ def memory() -> None:
 def submit() -> None:
     """A bare task shows what the hand-over to another thread and back costs."""
     function, engine = plait.jit(lambda a, b, c: np.exp(a) * b + c, strict=True), plait.Engine(WORKERS)
-    for size in (100, 100_000, 4_000_000):
+    idle = plait.jit(lambda _: None)
+
+    def row(name: str, rounds: int, *args: Any, jitted: Any = function, at_once: int = 1) -> list[str]:
+        call = functools.partial(jitted, *args)
+        call()
+        starts = functools.partial(engine.push, call), functools.partial(jitted.submit, *args)
+        waits = [lambda start=start: [each.result() for each in [start() for _ in range(at_once)]] for start in starts]
+        times = seconds(rounds, lambda: [call() for _ in range(at_once)], *waits)
+        return [name, *(duration(taken / at_once) for taken in times)]
+
+    rows = []
+    for size, rounds in ((100, 2000), (100_000, 1000), (4_000_000, 100)):
         arrays = [np.ones(size) for _ in range(3)]
-        function(*arrays)
-        call = functools.partial(function, *arrays)
-        direct, submitted, pushed = seconds(
-            2000 if size < 1e6 else 100,
-            call,
-            lambda arrays=arrays: function.submit(*arrays).result(),
-            lambda call=call: engine.push(call).result(),
-        )
-        print(
-            f"{size:>9,}: call {direct * 1e6:.1f} µs, as a bare task {pushed * 1e6:.1f}, submit {submitted * 1e6:.1f}"
-        )
+        rows.append(row(f"{size:,}", rounds, *arrays))
+        unfinished = idle.submit(gate := Future())
+        rows.append(row(f"{size:,}, beside an unfinished call", rounds, *arrays))
+        gate.set_result(None), unfinished.result()
+    rows.append(row("100, 200 calls at once", 20, *(np.ones(100) for _ in range(3)), at_once=200))
+    parts, first = {key: np.ones(10) for key in range(5000)}, plait.jit(lambda parts: parts[0] + 1)
+    rows.append(row("one of 5,000 arrays in a dict", 20, parts, jitted=first))
+    rows.append(row("the same, 10 calls at once", 5, parts, jitted=first, at_once=10))
+    print(table(["elements", "called", "as a bare task", "submit"], rows))
 
 
 def order() -> None:

@@ -1,4 +1,9 @@
+import array
 import collections
+import ctypes
+import gc
+import mmap
+import operator
 import random
 import threading
 import types
@@ -144,6 +149,20 @@ def test_a_result_given_as_an_array_follows_the_calls_given_its_future(gate):
     assert reader.result()[0] == 3
 
 
+def test_that_holds_for_a_result_in_memory_that_other_calls_use(gate):
+    shared, read = np.ones(9), strict(scaled)
+    read(shared, 1.0)
+    other = read.submit(shared, gate)
+    produced = plait.jit(lambda _: shared).submit(start := Future())
+    strict(add_into).submit(produced, second := Future())
+    start.set_result(None)
+    reader = read.submit(produced.result(), 1.0)
+    gate.set_result(1.0), other.result()
+    wait([reader], timeout=0.05)
+    second.set_result(1.0)
+    assert reader.result()[0] == 2
+
+
 def test_a_long_chain_and_nested_futures():
     function, total = plait.jit(lambda pair: pair["a"] + pair["b"][0]), ready(np.zeros(3))
     for _ in range(2 * submit.MOST_INHERITED):
@@ -251,6 +270,44 @@ def test_an_array_is_found_in_whatever_holds_it(holder, gate):
     assert reader.result() == 2
 
 
+BUFFERS = [
+    bytearray,
+    lambda n: array.array("B", bytes(n)),
+    lambda n: mmap.mmap(-1, n),
+    lambda n: (ctypes.c_uint8 * n)(),
+]
+
+
+@pytest.mark.parametrize("make", BUFFERS)
+@pytest.mark.parametrize("through_the_view", [False, True])
+def test_a_buffer_is_ordered_with_the_arrays_that_view_it(make, through_the_view, gate):
+    buffer = make(8)
+    places = [(buffer, 5), (np.frombuffer(buffer, np.uint8)[4:], 1)]
+    (written, at), (read, same_place) = reversed(places) if through_the_view else places
+    plait.jit(operator.setitem).submit(written, at, gate)
+    reader = plait.jit(operator.getitem).submit(read, same_place)
+    wait([reader], timeout=0.02)
+    gate.set_result(7)
+    assert reader.result() == 7
+
+
+def test_buffers_may_be_empty_closed_or_growing(gate):
+    (closed := mmap.mmap(-1, 8)).close()
+    extend, grown = plait.jit(lambda buffer, _, more: buffer.extend(more) or len(buffer)), bytearray()
+    futures = [extend.submit(grown, closed, gate) for _ in range(50)]
+    gate.set_result(bytes(1000))
+    assert [future.result() for future in futures] == list(range(1000, 51_000, 1000))
+
+
+def test_thousands_of_arrays_in_a_dict_keep_their_order(gate):
+    parts, bump = {k: np.zeros(2) for k in range(3000)}, plait.jit(lambda parts, k: add_into(parts[k], 1))
+    first = bump.submit(parts, gate)
+    later = [strict(add_into).submit(parts[k], 10) for k in (0, 1500, 2999)]
+    last = bump.submit(parts, 1500)
+    gate.set_result(1500)
+    assert [future.result() for future in (first, *later, last)] == [2, 20, 22, 20, 24]
+
+
 def test_a_decorated_function_as_an_argument_orders_nothing(gate):
     apply, inner = plait.jit(lambda function, k: function(k, 2)), plait.jit(scaled)
     held = apply.submit(inner, gate)
@@ -315,6 +372,17 @@ def test_a_future_does_not_keep_the_arguments():
     assert reference() is None
 
 
+def test_an_error_that_was_seen_does_not_keep_the_arguments():
+    x, function = np.ones(9), plait.jit(add_into)
+    reference, future = weakref.ref(x), function.submit(x, ready(np.ones(2)))
+    assert future.exception()
+    future.scheduler.wait_for(future)
+    function.submit(np.ones(2), 1.0).result()
+    del x, future
+    gc.collect()
+    assert reference() is None
+
+
 def test_submit_inside_a_decorated_function():
     inner = strict(scaled)
     outer = plait.jit(lambda x: inner.submit(x + 1, 2.0).result() + 1)
@@ -373,6 +441,15 @@ def test_an_argument_may_hold_tensors_that_have_no_addresses():
 
     model = types.SimpleNamespace(edges=torch.eye(2).to_sparse(), layer=torch.nn.LazyLinear(2), k=3)
     assert plait.jit(lambda model: model.k).submit(model).result() == 3
+
+
+def test_a_tensor_with_no_memory_fails_only_its_own_call():
+    import torch
+
+    function = strict(scaled)
+    with pytest.raises(TypeError, match=r"torch\.func"):
+        torch.func.vmap(lambda x: function.submit(x, 2.0).result(20))(torch.ones(2, 2))
+    assert function.submit(np.ones(2), 2.0).result(20)[0] == 2
 
 
 def test_calls_on_a_gpu_keep_their_order(gpu):

@@ -1,4 +1,4 @@
-"""What memory a call's arguments hold, and which of it the function has been seen to change."""
+"""What a call's arguments hold, and which of it the function has been seen to change."""
 
 from __future__ import annotations
 
@@ -9,20 +9,16 @@ import threading
 import types
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from plait.runtime import gpu
+from plait.runtime.trees import ATOMS
 from plait.tracing.methods import Decorated
-
-if TYPE_CHECKING:
-    from plait.runtime.regions import Span
 
 _MOST_FOOTPRINTS = 64
 _FLAGS = frozenset({bool, str, type(None)})
-_ATOMS = _FLAGS | {int, float, complex, bytes}
 
 
 _CODE = (Decorated, type, types.ModuleType, types.FunctionType, types.CodeType, types.FrameType)
@@ -55,27 +51,19 @@ def mutable_parts(value: Any) -> list[Any]:
     """The arrays, containers and other objects that are reached from `value`, but not through code or a future."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return [value]
+    if type(value) in ATOMS:
+        return []
     found: dict[int, Any] = {}
     pending = [value]
     while pending:
         part = pending.pop()
-        if type(part) not in _ATOMS and id(part) not in found and not isinstance(part, _CONSTANTS):
+        if type(part) is np.ndarray and not part.dtype.hasobject:
             found[id(part)] = part
-            if not _ATOMS.issuperset(map(type, held := contents(part))):
+        elif type(part) not in ATOMS and id(part) not in found and not isinstance(part, _CONSTANTS):
+            found[id(part)] = part
+            if not ATOMS.issuperset(map(type, held := contents(part))):
                 pending += held
     return [part for part in found.values() if not isinstance(part, tuple)]
-
-
-def span_of(part: Any) -> Span:
-    """CUDA has one space of addresses for the host and all GPUs. An object that is no array has one byte, its first."""
-    if isinstance(part, np.ndarray):
-        return byte_bounds(part) if part.size else (0, 0)
-    if not is_array(part):
-        return id(part), id(part) + 1
-    if gpu.is_tensor(part):
-        reach = sum((extent - 1) * stride for extent, stride in zip(part.shape, part.stride(), strict=True))
-        return part.data_ptr(), part.data_ptr() + (reach + 1) * part.element_size() * bool(part.numel())
-    return gpu.describe(part).span
 
 
 class Footprint:

@@ -11,17 +11,19 @@ import functools
 import itertools
 import sys
 import threading
+import time
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from plait.frontend.fingerprints import fingerprint
-from plait.frontend.footprints import contents, is_array, listener, mutable_parts, span_of
+from plait.frontend.footprints import contents, is_array, listener, mutable_parts
 from plait.frontend.surroundings import Surroundings
 from plait.frontend.transfers import to_host
+from plait.frontend.uses import Uses, spans_of
 from plait.runtime import gpu, host, trees
 from plait.runtime.regions import Addresses, Region, Regions, Span
 from plait.runtime.scheduler import Scheduler
@@ -33,8 +35,9 @@ if TYPE_CHECKING:
     from plait.frontend.jit import Jitted
 
 MOST_INHERITED = 256  # regions that a call takes over from an unfinished one; beyond them, `submit` waits for that one
+FEW_INHERITED = 16  # beyond them, `submit` lets the workers run
 _PENDING: Any = object()
-_PLAIN = frozenset({np.ndarray, int, float, bool, str, type(None)})
+_PLAIN = trees.ATOMS | {np.ndarray}
 
 type Held = tuple[Region, ...]
 
@@ -56,27 +59,21 @@ host.in_forked_child(functools.partial(_Shared.__init__, _shared))
 
 
 def submit(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
-    scheduler, values = _shared.scheduler, _values(jitted, args, kwargs)
+    scheduler = _shared.scheduler
     if "." in getattr(jitted, "__qualname__", ""):
         _require_class(jitted, args, kwargs)
-    if jitted.device is None and _PLAIN.issuperset(map(type, values)):
+    while True:
         with _shared.lock:
-            if scheduler.is_quiet:  # it conflicts with nothing, so its memory matters only if another call comes
-                call = _shared.alone = Call(jitted, args, kwargs)
-                if "torch" in sys.modules:
-                    call.surroundings = Surroundings(None, [])
+            if _shared.alone:
+                _shared.alone.expect_company()
+            call = Call(jitted, args, kwargs)
+            if not (long_chains := call.look_at_arguments()):
                 scheduler.push(call)
-                return call
-    parts = list(map(mutable_parts, values))
-    for part in itertools.chain.from_iterable(parts):
-        if type(part) is Call and len(part.regions) > MOST_INHERITED:
-            scheduler.wait_for(part)
-    with _shared.lock:
-        if _shared.alone:
-            _shared.alone.expect_company()
-        call = Call(jitted, args, kwargs)
-        call.reads, call.writes = call.find_regions(parts)
-        scheduler.push(call)
+                break
+        for earlier in long_chains:
+            scheduler.wait_for(earlier)
+    if call._futures and len(call.regions) > FEW_INHERITED:
+        time.sleep(0)  # the workers need the GIL to shorten the chain, and each link makes the next one dearer
     return call
 
 
@@ -99,10 +96,12 @@ def _require_class(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict
 class Call(Task[Any]):
     """It is made, and finds its regions, under the lock."""
 
+    _parts_at_first: list[list[Any]] | None = None  # of each argument, unless they are all plain
+    _futures: Sequence[Future[Any]] = ()
     _outcome: Region | None = None  # stands for the result, whose addresses are not known yet
-    _guessed: frozenset[Region] = frozenset()  # what it could write, but is expected only to read
+    _guessed: Set[Region] = frozenset()  # what it could write, but is expected only to read
     _value = _PENDING
-    _is_awaited = _takes_futures = _takes_objects = False
+    _is_awaited = _takes_objects = False
     surroundings: Surroundings | None = None
     _before: Sequence[tuple[Any, Any]] = ()
     _holders: frozenset[Span] = frozenset()  # the objects outside its result that hold a part of it
@@ -115,59 +114,61 @@ class Call(Task[Any]):
     def regions(self) -> Held:
         return cast("Held", self.reads + self.writes)
 
+    def look_at_arguments(self) -> list[Call]:
+        """Gives the calls to wait for before trying again, if it would take over too much from them."""
+        values, device = _values(self._jitted, *self._arguments), self._jitted.device
+        if _PLAIN.issuperset(map(type, values)) or _are_plain_tensors(values):
+            parts = []
+        else:
+            self._parts_at_first = list(map(mutable_parts, values))
+            parts = list(itertools.chain.from_iterable(self._parts_at_first))
+            self._futures = [part for part in parts if issubclass(type(part), Future)]
+            if long_chains := [x for x in self._futures if type(x) is Call and len(x.regions) > MOST_INHERITED]:
+                return long_chains
+        if parts or device or "torch" in sys.modules:
+            self.surroundings = Surroundings(device, parts)
+        if self.scheduler.is_quiet and not self._futures:
+            _shared.alone = self  # it conflicts with nothing, so its memory matters only if another call comes
+        else:
+            self.reads, self.writes = self._find_regions(values)
+        return []
+
     def expect_company(self) -> None:
-        self.scheduler.adopt(self, *self.find_regions(self._parts_by_argument()))
+        self.scheduler.adopt(self, *self._find_regions(_values(self._jitted, *self._arguments)))
         _shared.alone = None
 
-    def find_regions(self, parts: list[list[Any]]) -> tuple[Held, Held]:
-        """Those that it reads and those that it writes, given the parts of each argument."""
-        footprint, table = self._jitted._footprints.expected(*self._arguments), _shared.regions
-        uses: list[tuple[Any, bool]] = []
-        given = sum(map(len, self._arguments))
-        for position, each in enumerate(parts):
+    def _find_regions(self, values: tuple[Any, ...]) -> tuple[Held, Held]:
+        """Those that it reads and those that it writes."""
+        (args, kwargs), uses = self._arguments, Uses()
+        footprint, given = self._jitted._footprints.expected(args, kwargs), len(args) + len(kwargs)
+        objects = footprint is None or footprint.changes_objects
+        gradients = self.surroundings is not None and self.surroundings.records_gradients
+        for position, parts in enumerate(self._parts_at_first or map(mutable_parts, values)):
             arrays = footprint is None or position in footprint.written or position == given
-            objects = footprint is None or footprint.changes_objects
-            uses += self._uses(each, arrays_written=arrays, objects_written=objects)
-        self._takes_objects = not all(is_array(part) for part, _ in uses)
-        if _shared.alone is not self:
-            self.surroundings = Surroundings(self._jitted.device, [part for part, _ in uses])
-        self._outcome = Region(self.scheduler)
-        spanned = [(part, part.spans if type(part) is Region else (span_of(part),), written) for part, written in uses]
-        for part, spans, written in spanned:
-            for address in spans[0] if written and type(part) is not Region else ():
-                table.cut(address)
-        reads: set[Region] = set()
-        guessed: set[Region] = set()
-        writes = {self._outcome}
-        for part, spans, written in spanned:
-            found = writes if written else reads if _is_read_only(part) else guessed
-            if type(part) is Region:  # which may have been cut since, or have no addresses yet
-                found.add(part)
-            for span in spans:
-                found.update(table.cover(span))
-        self._guessed = frozenset(guessed - writes)
-        return (*(reads | guessed) - writes,), (*writes,)
+            for part in self._in_place_of_futures(parts, uses, arrays or objects) if self._futures else parts:
+                uses.add(part, arrays, objects, gradients)
+        written, guessed, read_only = uses.regions(_shared.regions)
+        self._outcome, self._guessed = Region(self.scheduler), guessed - written
+        self._takes_objects, self._parts_at_first = uses.takes_objects or bool(self._futures), None
+        return (*(guessed | read_only) - written,), (self._outcome, *written)
 
-    def _uses(self, parts: list[Any], *, arrays_written: bool, objects_written: bool) -> Iterator[tuple[Any, bool]]:
-        """Each array, object or region that an argument stands for, and whether it counts as written."""
+    def _in_place_of_futures(self, parts: list[Any], uses: Uses, is_written: bool) -> Iterator[Any]:
+        """A finished call stands for its result, and an unfinished one for the regions that it holds."""
         for part in parts:
-            if not isinstance(part, Future):
-                written = arrays_written or (objects_written and not is_array(part))
-                yield part, (written or _needs_gradient(part)) and not _is_read_only(part)
-            elif type(part) is Call and part._value is not _PENDING:
-                self._takes_futures = True
-                held = mutable_parts(part._value)
-                held += [Region(self.scheduler, *part._holders)] if part._holders else []
-                yield from self._uses(held, arrays_written=arrays_written, objects_written=objects_written)
+            if type(part) is not Call:
+                yield part
+            elif part._value is _PENDING:
+                part._is_awaited = True
+                uses.inherited.append((part.regions, is_written))
             else:
-                self._takes_futures = True
-                if type(part) is Call:
-                    part._is_awaited = True
-                for each in part.regions if type(part) is Call else (part,):
-                    yield each, arrays_written or objects_written
+                (uses.written if is_written else uses.guessed).extend(part._holders)
+                held = mutable_parts(part._value)
+                yield from self._in_place_of_futures(held, uses, is_written)
+                if self.surroundings:
+                    self.surroundings.find_gpu(held)
 
     def _run(self) -> Any:
-        if self._takes_futures:
+        if self._futures:
             self._resolve()
         args, kwargs = self._arguments
         with _shared.gate:
@@ -185,7 +186,8 @@ class Call(Task[Any]):
             listener.on_miss = None
             with _shared.gate:
                 for region in self.regions if self._outcome else ():
-                    region.latest = max(region.latest, self.number)
+                    if region.latest < self.number:
+                        region.latest = self.number
                 _shared.active.discard(self)
                 if _shared.missed:
                     _shared.missed.discard(self)
@@ -200,21 +202,22 @@ class Call(Task[Any]):
         return value
 
     def _publish(self, value: Any) -> None:
-        holders = self._find_holders(value) if self._takes_objects else frozenset()
         with _shared.lock:
-            self._value, self._holders = value, holders
+            self._value, self._holders = value, self._find_holders(value) if self._takes_objects else frozenset()
             # Calls that are given the arrays must follow those that were given the future.
             if self._is_awaited and self._outcome:
-                self._outcome.spans = tuple(map(span_of, mutable_parts(value)))
-                for span in self._outcome.spans:
-                    _shared.regions.cover(span, self._outcome)
+                self._outcome.spans = tuple(spans_of(mutable_parts(value)))
+                if others := _shared.regions.cover(self._outcome.spans, self._outcome).difference(self.regions):
+                    _shared.regions.join(self._outcome, *others)
 
     def _find_holders(self, value: Any) -> frozenset[Span]:
         """After `model.w = w; return w`, a call on `model` that was submitted earlier reaches the result too."""
-        result = Addresses(map(span_of, mutable_parts(value)))
-        sharing = [parts for parts in self._parts_by_argument() if result.overlap(map(span_of, parts))]
+        if not (spans := spans_of(mutable_parts(value))):
+            return frozenset()
+        result, by_argument = Addresses(spans), map(mutable_parts, _values(self._jitted, *self._arguments))
+        sharing = [parts for parts in by_argument if result.overlap(spans_of(parts))]
         objects = [part for parts in sharing for part in parts if not is_array(part)]
-        return self._holders.union(map(span_of, objects)) if sharing else frozenset()
+        return self._holders.union(spans_of(objects)) if sharing else frozenset()
 
     def _resolve(self) -> None:
         """Puts results in the place of futures, and lets go of the memory that they turn out not to view."""
@@ -227,7 +230,7 @@ class Call(Task[Any]):
 
         self._arguments = trees.replaced(self._arguments, resolved, {})
         parts = self._parts()
-        used = Addresses([*map(span_of, parts), *self._holders])
+        used = Addresses([*spans_of(parts), *self._holders])
         idle = {region for region in self.regions if region.spans and not used.overlap(region.spans)}
         self._guessed -= idle
         self.scheduler.let_go(self, idle)
@@ -236,9 +239,6 @@ class Call(Task[Any]):
 
     def _parts(self) -> list[Any]:
         return mutable_parts(_values(self._jitted, *self._arguments))
-
-    def _parts_by_argument(self) -> list[list[Any]]:
-        return list(map(mutable_parts, _values(self._jitted, *self._arguments)))
 
     def _meets(self, other: Task[Any]) -> bool:
         """Whether one of them expects only to read something that the other uses."""
@@ -259,19 +259,20 @@ class Call(Task[Any]):
             _shared.changed.wait_for(lambda: not any(map(self._meets, _shared.active)))
         if spans := [span for region in self._guessed if region.latest > self.number for span in region.spans]:
             overtaken = Addresses(spans)
-            self._before = [(part, _state(part)) for part in self._parts() if overtaken.overlap([span_of(part)])]
+            self._before = [(part, _state(part)) for part in self._parts() if overtaken.overlap(spans_of([part]))]
 
     def drop_references(self) -> None:
         super().drop_references()
         with _shared.lock:
             if self.failure:
                 self.failure.keep(self._arguments)
-            if _shared.alone is self:
-                if self.failure:  # it must have regions to spoil
+                if _shared.alone is self:  # it must have regions to spoil
                     self.expect_company()
+                _shared.regions.forget_idle()
+            elif _shared.alone is self:
                 _shared.alone = None
-            self._arguments, self._before = ((), {}), ()
-            self.surroundings = self._outcome = None
+            self._arguments, self._before, self._futures = ((), {}), (), ()
+            self.surroundings = self._outcome = self._parts_at_first = None
             self._guessed = frozenset()
 
 
@@ -279,10 +280,6 @@ def _state(part: Any) -> Any:
     return fingerprint(to_host(part)) if is_array(part) else list(map(id, contents(part)))
 
 
-def _is_read_only(part: Any) -> bool:
-    return isinstance(part, np.ndarray) and bool(part.__array_interface__["data"][1])  # `flags` may warn
-
-
-def _needs_gradient(part: Any) -> bool:
-    """Such a call runs another function, which records a tape, and has no footprint."""
-    return gpu.is_tensor(part) and part.requires_grad and sys.modules["torch"].is_grad_enabled()
+def _are_plain_tensors(values: tuple[Any, ...]) -> bool:
+    """Whether those that are not plain are tensors, and none can be on a GPU."""
+    return all(map(gpu.is_tensor, [x for x in values if type(x) not in _PLAIN])) and not gpu.cuda_in_use()

@@ -53,10 +53,10 @@ def _compiled_call() -> Callable[..., Any]:
 def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`twin` keeps what calls with tensors have learned."""
     tensors = [leaf for leaf in trees.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise TypeError("plait does not follow PyTorch's dual tensors: use plait.jvp for forward mode")
+    _refuse_transformed(tensors)
     if _are_functorch_transforms_active():
-        return _call_outside_transforms(twin, args, kwargs, tensors)
+        with temporarily_clear_interpreter_stack():
+            return call(twin, args, kwargs)
     if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         with host.IMPORTING:
             from plait.frontend import autograd  # it brings in the transforms
@@ -74,17 +74,15 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return _finish(twin, args, kwargs, twin._replay(args, kwargs), rows)
 
 
-def _call_outside_transforms(
-    twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]
-) -> Any:
+def _refuse_transformed(tensors: list[Tensor]) -> None:
     """The tensors that a transform follows have no memory, or memory that does not hold their values."""
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise TypeError("plait does not follow PyTorch's dual tensors: use plait.jvp for forward mode")
     if any(map(_functorch.is_functorch_wrapped_tensor, tensors)):
         raise TypeError(
             "a torch.func transform cannot see into a decorated function: use torch.autograd.grad, plait.grad, "
             "plait.vjp or plait.jvp, and give the function a batch axis in place of vmap"
         )
-    with temporarily_clear_interpreter_stack():
-        return call(twin, args, kwargs)
 
 
 def _decline(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
