@@ -111,7 +111,7 @@ def _layouts_hold() -> bool:
     return bool(
         read(id(number) + OBJECT_TYPE) == id(float)
         and read(id(number) + FLOAT_VALUE, ctypes.c_double) == number
-        and read(id(pair) + REFERENCES, ctypes.c_int32) == 1
+        and read(id((thrice := [object()] * 3)[0]) + REFERENCES, ctypes.c_int32) == len(thrice)
         and read(id(pair) + TUPLE_LENGTH) == 2
         and read(id(pair) + TUPLE_ITEMS + 8) == id(array)
         and ctypes.string_at(_bytes_address(b"plait"), 6) == b"plait\0"
