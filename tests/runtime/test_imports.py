@@ -18,17 +18,6 @@ def test_the_collector_is_left_as_it_was(collecting):
         gc.enable()
 
 
-def test_what_a_program_has_frozen_stays_so(run_python):
-    program = """
-        import gc, numpy
-        gc.freeze()
-        frozen = gc.get_freeze_count()
-        import plait
-        print(0.9 * frozen < gc.get_freeze_count() <= frozen)
-    """
-    assert run_python(program) == "True"
-
-
 def test_a_call_imports_only_what_it_needs(run_python):
     program = """
         import sys, numpy as np, plait

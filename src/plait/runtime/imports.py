@@ -22,9 +22,6 @@ def importing() -> Iterator[None]:
             gc.disable()
             yield
         finally:
-            if not gc.get_freeze_count():  # Makes every object old at once, which spares two passes over the new ones.
-                gc.freeze()
-                gc.unfreeze()
             if collecting:
                 gc.enable()
 
