@@ -4,6 +4,7 @@ from finite_differences import check_derivatives
 from samples import function
 
 import plait
+from benchmarks.workloads import WORKLOADS
 from plait.derivatives import offsets
 
 X = np.random.default_rng(0).standard_normal((4, 4))
@@ -63,6 +64,30 @@ def test_one_that_nearly_cancels_keeps_it(source, found):
     assert not found
     slope = np.sum((plain(X + 1e-6 * X.T) - plain(X - 1e-6 * X.T)) * X) / 2e-6
     assert np.sum(gradient * X.T) == pytest.approx(slope, rel=1e-6)
+
+
+def softmax_in_groups(x, shifted_by, summed_by, divided_by):
+    peak = np.full((3, 4), -np.inf)
+    np.maximum.at(peak, shifted_by, x)
+    e, total = np.exp(x - peak[shifted_by]), np.zeros((3, 4))
+    np.add.at(total, summed_by, e)
+    return e / total[divided_by]
+
+
+@pytest.mark.parametrize("odd_one", [None, 0, 1, 2])
+def test_the_peak_of_a_group_cancels_only_within_that_group(odd_one, found):
+    ids, others = np.array([0, 2, -1, 0]), np.array([2, 2, 0, 0])
+    keys = [others if place == odd_one else ids for place in range(3)]
+    gradient = plait.grad(lambda x: np.sum(softmax_in_groups(x, *keys) * X))(X)
+    assert len(found) == (odd_one is None)
+    change = softmax_in_groups(X + 1e-6 * X.T, *keys) - softmax_in_groups(X - 1e-6 * X.T, *keys)
+    assert np.sum(gradient * X.T) == pytest.approx(np.sum(change * X) / 2e-6, rel=1e-6)
+
+
+def test_a_peak_cancels_through_bincount(found):
+    ids = np.array([0, 2, 2, 0])
+    check_derivatives(lambda x: WORKLOADS["edge_softmax"].function(x[0], ids, 3), X)
+    assert found
 
 
 def test_a_branch_between_the_offset_and_its_cancelling():

@@ -14,9 +14,7 @@ def lighten_indices(graph: Graph) -> Graph:
     nodes = graph.live()
     whole = {*graph.roots(), *(given for node in nodes if node.op in RUN_AS_CALLS for given in node.inputs)}
     searches = {node for node in nodes if node.op == "search" and node not in whole}
-    # If one is negative after all, the call fails whatever is computed from it.
-    natural = {_compared_with_zero(node.inputs[0], "greater_equal") for node in nodes if node.op == "check"} - {None}
-    wraps = {node for node in nodes if node.op == "select" and _compared_with_zero(node.inputs[0], "less") in natural}
+    wraps = ops.needless_wraps(nodes)
 
     def lighter(new: Graph, node: Node, original: Node) -> Node | None:
         if original in searches:
@@ -25,7 +23,3 @@ def lighten_indices(graph: Graph) -> Graph:
         return node.inputs[2] if original in wraps else None
 
     return rewrite(graph, lighter) if searches or wraps else graph
-
-
-def _compared_with_zero(condition: Node, op: str) -> Node | None:
-    return condition.inputs[0] if condition.op == op and ops.constant_of(condition.inputs[1]) == 0 else None

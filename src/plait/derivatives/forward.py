@@ -36,7 +36,7 @@ def tangents_of(graph: Graph, nodes: Sequence[Node], seeds: Mapping[Node, Tangen
     tangents, source = dict(seeds), graph.source
     first = min((seed.number for seed in seeds), default=len(graph.nodes))
     on_the_way = ancestors(nodes, lambda node: node.number < first or node in seeds)
-    cancelling = offsets.cancelling(on_the_way, nodes)
+    cancelling = offsets.cancelling(graph, on_the_way, nodes)
     for node in on_the_way:
         if node not in seeds and node.op not in GIVE_SEVERAL_RESULTS:
             graph.source = node.source

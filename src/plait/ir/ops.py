@@ -290,3 +290,13 @@ def checked_index(graph: Graph, index: Node, extent: Size, *, wrap: bool = True)
     unsigned = [graph.add("bitcast", node, dtype=np.dtype("u8")) for node in (index, limit)]
     graph.add("check", insert_common(graph, "less", *unsigned))
     return index
+
+
+def needless_wraps(nodes: Sequence[Node]) -> set[Node]:
+    """The wrappings of indices that a check shows are not negative. If one is, the call fails whatever follows."""
+    natural = {_compared_with_zero(node.inputs[0], "greater_equal") for node in nodes if node.op == "check"} - {None}
+    return {node for node in nodes if node.op == "select" and _compared_with_zero(node.inputs[0], "less") in natural}
+
+
+def _compared_with_zero(condition: Node, op: str) -> Node | None:
+    return condition.inputs[0] if condition.op == op and constant_of(condition.inputs[1]) == 0 else None
