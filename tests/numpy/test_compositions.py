@@ -53,6 +53,7 @@ def test_values_on_the_edges_of_bins(dtype):
     x = np.concatenate([edges, np.nextafter(edges, 9), np.nextafter(edges, -9), [np.nan, np.inf]], dtype=dtype)
     agrees(function("np.histogram(x, 37, (-0.3, 0.9)), np.histogram(x[:38], 37), np.histogram(x, x[:38])"), x)
     agrees(function("np.histogram(x, 4)"), np.full(5, 3, dtype))
+    agrees(function("np.histogram2d(x, x[::-1], 37, [(-0.3, 0.9), (0, 1)]), np.histogramdd(x[:, None], [x[:38]])"), x)
 
 
 def test_interpolating_at_and_between_odd_knots():

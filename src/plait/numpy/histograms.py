@@ -10,11 +10,21 @@ import numpy as np
 
 from plait.ir import ops
 from plait.ir.primitives import FLOAT64, INT64
-from plait.ir.sizes import Size
-from plait.numpy.blocks import looked_up, spread, stretch, unwrapped
+from plait.ir.sizes import Size, product
+from plait.numpy.blocks import looked_up, on_axis, spread, stretch, unwrapped
 from plait.numpy.conversion import asarray
 from plait.numpy.creation import arange
-from plait.numpy.operands import as_array, as_flag, as_length, as_operand, check, graph, is_integer, result_dtype
+from plait.numpy.operands import (
+    as_array,
+    as_flag,
+    as_int,
+    as_length,
+    as_operand,
+    check,
+    graph,
+    is_integer,
+    result_dtype,
+)
 from plait.numpy.ranges import linspace
 from plait.numpy.selection import clip, where
 from plait.tracing.array import LazyArray
@@ -43,6 +53,70 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     return histogram(a, bins, range)[1]
+
+
+@implements(np.histogramdd)
+def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    """The counts are a view of a table with one more bin at each end of each axis, as NumPy's are."""
+    columns = _columns(sample)
+    require(is_integer(bins) or isinstance(bins, list | tuple), "the bins are not a number or a list")
+    require(range is None or isinstance(range, list | tuple), "the range is not a list")
+    each_bins = [bins] * len(columns) if is_integer(bins) else bins
+    each_range = [None] * len(columns) if range is None else range
+    require(len(each_bins) == len(each_range) == len(columns), "the bins or the range do not fit the sample")
+    edges, places = zip(*map(_on_axis, columns, each_bins, each_range), strict=True)
+    shape, flat = tuple(each.size + 1 for each in edges), places[0]
+    ops.limit_size(graph(), shape)
+    for place, extent in zip(places[1:], shape[1:], strict=True):
+        flat = flat * as_operand(extent) + place
+    if weights is not None:
+        require(as_array(weights).dtype.kind in "biuf", "the weights are not real numbers")
+        weights = asarray(weights, FLOAT64)
+    table = asarray(_tally(flat, product(shape), weights, (0,)), FLOAT64).reshaped(shape)
+    counts: Any = table[(slice(1, -1),) * len(shape)]
+    if density is not None and as_flag(density):
+        total = np.sum(counts)
+        for axis, each in enumerate(edges):
+            counts = counts / on_axis(each[1:] - each[:-1], axis, len(shape))
+        counts = counts / total
+    return counts, list(edges)
+
+
+@implements(np.histogram2d)
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if isinstance(bins, LazyArray):
+        require(bins.ndim == 1 and at_least(bins.size, 3), "the bins are an array of numbers of bins")
+        bins = [bins, bins]
+    elif isinstance(bins, list | tuple) and len(bins) > 2:
+        bins = [bins, bins]
+    counts, edges = histogramdd([x, y], bins, range, density, weights)
+    return counts, *edges
+
+
+def _columns(sample: Any) -> list[LazyArray]:
+    """The coordinates on each axis, of one dtype and length."""
+    if isinstance(sample, list | tuple):
+        columns = [as_array(column) for column in sample]
+    else:
+        matrix = as_array(sample)
+        require(matrix.ndim == 2, "the sample is not a matrix")
+        columns = [matrix[:, axis] for axis in range(as_int(matrix.shape[1]))]
+    require(columns and all(x.ndim == 1 and x.dtype.kind in "iuf" for x in columns), "it is not given real vectors")
+    for column in columns:
+        ops.common_size(graph(), column.size, columns[0].size)
+    return [asarray(column, result_dtype(*columns)) for column in columns]
+
+
+def _on_axis(x: LazyArray, bins: Any, bounds: Any) -> tuple[LazyArray, LazyArray]:
+    """The edges, and each value's place: 0 if it is below them, and then from 1."""
+    if is_integer(bins):
+        graph().assume(as_length(bins) - 1)
+        edges = linspace(*_outer_edges(x, bounds), as_length(bins) + 1)
+        value = asarray(x, result_dtype(x, edges))
+        places = _among_even_edges(value, edges, (value >= edges[0]) & (value <= edges[-1]))
+    else:
+        edges, places = _between_edges(x, bins)
+    return edges, where(x < edges[0], 0, places + 1)
 
 
 def _check_weights(weights: Any, *, equal_bins: bool) -> None:
@@ -87,15 +161,19 @@ def _in_equal_bins(x: LazyArray, count: Size, bounds: Any) -> tuple[Any, LazyArr
     low, high = _outer_edges(x, bounds)
     dtype = result_dtype(x, low, high, 1.0)
     edges = linspace(low, high, count + 1, dtype=dtype)
+    return edges, _among_even_edges(asarray(x, dtype), edges, (x >= low) & (x <= high))
+
+
+def _among_even_edges(value: LazyArray, edges: LazyArray, inside: LazyArray) -> LazyArray:
+    """Each value's bin, or the number of bins for one that is not `inside`."""
+    count = edges.size - 1
     check(edges[:-1] < edges[1:])
     # The edges decide. The estimate only has to come within one bin, which the second check makes sure of.
     scale = as_operand(count) / (asarray(edges[-1], FLOAT64) - edges[0])
     check(abs((asarray(edges, FLOAT64) - edges[0]) * scale - arange(count + 1)) < 0.5)
-    value = asarray(x, dtype)
-    inside = (x >= low) & (x <= high)
     guess = asarray(clip(where(inside, (asarray(value, FLOAT64) - edges[0]) * scale, 0), None, count - 1), INT64)
     place = guess - (value < looked_up(edges, guess)) + (value >= looked_up(edges, guess + 1))
-    return edges, where(inside, clip(place, 0, count - 1), count)
+    return where(inside, clip(place, 0, count - 1), count)
 
 
 def _between_edges(x: LazyArray, bins: Any) -> tuple[LazyArray, LazyArray]:

@@ -64,7 +64,10 @@ def _attempt(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[st
         trace.ledger.record(added)
     result = map_leaves(lambda x: Scalar.of(x) if type(x) is Expr else x, result)
     trace.journal.record(function, args, kwargs, result)
-    return trace.heap.adopt(result) if type(result) is list else result
+    for part in result if type(result) is tuple else [result]:
+        if type(part) is list:
+            trace.heap.adopt(part)
+    return result
 
 
 def prepare(trace: Trace, value: Any) -> Any:
