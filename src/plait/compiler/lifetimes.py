@@ -6,6 +6,7 @@ once an argument is written, so all that the later steps need is taken before th
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -102,9 +103,10 @@ class _Lifetimes:
     def _reuse(self, buffer: Buffer, time: int, idle: list[Buffer]) -> bool:
         # The latest is the likeliest to be in the cache.
         candidates = {donor: self.owners.get(donor, donor) for donor in idle[: -_MOST_DONORS - 1 : -1]}
-        for fits in (self._is_as_large, self._is_larger)[: 1 + (time > self.commit)]:
+        # Memory that is too large is taken only when no more can be asked for.
+        for fits in (operator.eq, _is_at_least)[: 1 + (time > self.commit)]:
             for donor, owner in candidates.items():
-                if owner.kind == buffer.kind or (self._needs_only_memory(buffer) and fits(owner, buffer)):
+                if owner.kind == buffer.kind or (self._needs_only_memory(buffer) and fits(owner.nbytes, buffer.nbytes)):
                     idle.remove(donor)
                     self.donors.add(donor)
                     self.owners[buffer] = owner
@@ -116,10 +118,6 @@ class _Lifetimes:
         """Python sees any other, so its array object must have the right shape and dtype."""
         return buffer.is_array and buffer not in self.called_with and buffer not in self.results
 
-    @staticmethod
-    def _is_as_large(one: Buffer, other: Buffer) -> bool:
-        return one.nbytes == other.nbytes
 
-    @staticmethod
-    def _is_larger(one: Buffer, other: Buffer) -> bool:
-        return sizes.nonnegative(one.nbytes - other.nbytes)
+def _is_at_least(one: Size, other: Size) -> bool:
+    return sizes.nonnegative(one - other)

@@ -33,20 +33,6 @@ def member(values: Array, table: Array) -> tuple[Array]:
     return (out,)
 
 
-def is_listed(table: Buffer, value: Value) -> Value:
-    """Like `is_in_bitmap`, `HashSet.contains` and `Searcher.position`, this may be used in any generated code."""
-    b = table.builder
-    found = b.variable(b.constant(False, BOOL, value.lanes))
-    with b.loop(0, table.size) as k:
-        found.value |= value == table[k]
-    return found.value
-
-
-def is_in_bitmap(bitmap: Buffer, low: Value, value: Value) -> Value:
-    word, bit = _place(bitmap, low, value)
-    return (bitmap[word] & bit != 0) & (word < bitmap.size - 1) & (value == value)
-
-
 def _place(bitmap: Buffer, low: Value, key: Value) -> tuple[Value, Value]:
     """A key's word and bit. The last word stands for everything out of range."""
     offset = wide_code_of(key) - low.to(UINT64)
@@ -64,7 +50,10 @@ def _bitmap(table: Array, low: int, high: int) -> Array:
 @routine
 def _compare(b: Builder, chunk: Chunk, table: Buffer, values: Buffer, out: Buffer) -> None:
     for i, lanes in vectors(b, *chunk.span(values.size), 64):
-        out.store(i, is_listed(table, values.load(i, lanes)))
+        value, found = values.load(i, lanes), b.variable(b.constant(False, BOOL, lanes))
+        with b.loop(0, table.size) as k:
+            found.value |= value == table[k]
+        out.store(i, found.value)
 
 
 @routine
@@ -79,7 +68,8 @@ def _set_bits(b: Builder, chunk: Chunk, rows: Buffer, low: Value, table: Buffer)
 @routine
 def _test_bits(b: Builder, chunk: Chunk, bitmap: Buffer, low: Value, values: Buffer, out: Buffer) -> None:
     for i, lanes in vectors(b, *chunk.span(values.size)):
-        out.store(i, is_in_bitmap(bitmap, low, values.load(i, lanes)))
+        word, bit = _place(bitmap, low, value := values.load(i, lanes))
+        out.store(i, (bitmap[word] & bit != 0) & (word < bitmap.size - 1) & (value == value))
 
 
 @routine

@@ -6,6 +6,7 @@ halvings cover them. Whatever the table holds, every position is clamped before 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -36,11 +37,11 @@ def search(table: Array, values: Array, *, side: str, dtype: DType = INT64) -> t
 
 def positions(table: Array, values: Array, out: Array, *, right: bool) -> Array:
     """Fills `out`, of any integer dtype, with where the values belong in a table that is not empty."""
-    _search(chunks_for(4 * values.size), table, directory_for(table, values.size), values, out, right)
+    _search(chunks_for(4 * values.size), table, _directory_for(table, values.size), values, out, right)
     return out
 
 
-def directory_for(table: Array, searches: int) -> Array:
+def _directory_for(table: Array, searches: int) -> Array:
     """A directory of a table that is not empty, as fine as so many searches can pay for."""
     cells = 1 << max(1, min(max(4 * len(table), 2**12), searches // 32).bit_length() - 1)
     directory = pooled_empty(cells + 1, INT64)
@@ -84,26 +85,6 @@ def _distance(low: Value, key: Value) -> Value:
     return larger(end - start, 0.0)
 
 
-class Searcher:
-    """Searches from generated code. Make it outside the loop."""
-
-    def __init__(self, table: Buffer, directory: Buffer) -> None:
-        self._table, self._entries, self._scale = table, directory, _Scale.fit(table, directory.size - 1)
-
-    def position(self, value: Value, *, right: bool) -> Value:
-        """Where each lane of `value` belongs in the table."""
-        b, cell = value.builder, self._scale.cell_of(value)
-        entry = self._entries[cell]
-        start = entry >> _START_SHIFT
-        found = _halve(
-            self._table, start, entry & _STEPS, lambda x: ~precedes(value, x) if right else precedes(x, value)
-        )
-        position, in_run = b.variable(found), entry & _IS_RUN != 0
-        with b.when(in_run.any()):
-            position.value = where(in_run & (found > start), self._entries[cell + 1] >> _START_SHIFT, found)
-        return position.value
-
-
 def _halve(table: Buffer, start: Value, steps: Value, comes_before: Callable[[Value], Value]) -> Value:
     """The position of the first key that does not come before, if that is less than `2**steps` after `start`."""
     b, length = table.builder, table.size
@@ -143,6 +124,17 @@ def _fill_directory(b: Builder, chunk: Chunk, table: Buffer, entries: Buffer) ->
 def _search(
     b: Builder, chunk: Chunk, table: Buffer, directory: Buffer, values: Buffer, out: Buffer, right: bool
 ) -> None:
-    searcher = Searcher(table, directory)
+    scale = _Scale.fit(table, directory.size - 1)
     for i, lanes in vectors(b, *chunk.span(values.size), SEARCH_LANES):
-        out.store(i, searcher.position(values.load(i, lanes), right=right).to(out.dtype))
+        value = values.load(i, lanes)
+        entry = directory[cell := scale.cell_of(value)]
+        start, in_run = entry >> _START_SHIFT, entry & _IS_RUN != 0
+        found = _halve(table, start, entry & _STEPS, functools.partial(_comes_before, value=value, right=right))
+        position = b.variable(found)
+        with b.when(in_run.any()):
+            position.value = where(in_run & (found > start), directory[cell + 1] >> _START_SHIFT, found)
+        out.store(i, position.value.to(out.dtype))
+
+
+def _comes_before(key: Value, value: Value, right: bool) -> Value:
+    return ~precedes(value, key) if right else precedes(key, value)
