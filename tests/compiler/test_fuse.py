@@ -103,3 +103,7 @@ def test_several_masks_share_their_count_and_their_write():
 )
 def test_a_scan_hands_each_total_to_the_kernel_that_needs_only_that(function, kernels, n):
     assert len(plan_of(function, rng.integers(-9, 99, n)).kernels) == kernels
+
+
+def test_the_columns_of_a_segment_share_its_indices():
+    assert not temporaries(workload_plan("embedding_bag"))

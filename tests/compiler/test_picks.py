@@ -29,6 +29,7 @@ def both_ends(x):
         (lambda x, k: np.sort(np.argpartition(x, k)[:k]), [X, 7]),
         (lambda x: np.partition(x, -2)[:, -2] * 2, [ROWS]),
         (lambda x: np.argsort(x)[:, 1:7:2].T + 1, [ROWS]),
+        (lambda x: np.argsort(x)[:, -2:-7:-1].flatten(), [ROWS]),
         (most_frequent, [IDS]),
         (both_ends, [X]),
     ],

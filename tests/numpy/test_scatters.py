@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from awkward import LENGTHS, awkward, integers
 from differential import agrees, agrees_on, falls_back
+from plans import live_ops, plan_of
 from samples import function, values
 
 import plait
@@ -99,3 +100,13 @@ def test_a_length_that_follows_takes_no_pass(source):
     jitted = agrees_on(function(source, "x, k"), calls)
     measured = plait.explain(function(source.replace(", minlength", " + 0, minlength"), "x, k"), *calls[-1])
     assert len(plait.explain(jitted, *calls[-1]).kernels) < len(measured.kernels)
+
+
+@pytest.mark.parametrize("mark", [True, False])
+def test_marks_in_a_new_mask_are_set_by_all_threads(mark):
+    def marked(ids):
+        mask = np.full(900, not mark)
+        mask[ids] = mark
+        return mask
+
+    assert "deal" in live_ops(plan_of(marked, np.arange(-40_000, 40_000) ** 3 % 1700 - 850))

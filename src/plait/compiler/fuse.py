@@ -33,13 +33,14 @@ from plait.ir.kernel import (
 )
 from plait.ir.plan import base_of
 from plait.ir.primitives import RUN_AS_CALLS
-from plait.ir.sizes import Size, Symbol, Varying
+from plait.ir.sizes import Index, Size, Symbol, Varying
 
 _ROUND_TRIP_COST = 12  # of storing an element and loading it again, in instructions
 _GATHERED_REUSE = 8  # how often an element of a table is assumed to be gathered
 _LARGEST_KERNEL = 1200  # in instructions; LLVM's time grows faster than a kernel's length
 _EFFECT_LENGTH = 10  # of a store or a total, with its loads
 _MOST_BENT_USES = 9  # each adds to the work at the start of every piece of a row
+_COLUMNS_AT_ONCE = 64
 _NEARBY = 8  # joining a kernel much further on would keep buffers alive for long
 
 Path = tuple[Varying, ...]
@@ -136,13 +137,20 @@ class _Fuser:
         elements = self.estimates.size(sizes.product(node.shape))
         evaluations = 0.0
         for use in uses:
-            steps = self.estimates.steps(use.path)
+            steps = self.estimates.steps(use.path) / self._lanes_sharing(use)
             gathered = any(isinstance(atom, Loaded) for atom in sizes.atoms(*use.element.at))
             evaluations += max(steps, _GATHERED_REUSE * elements) if gathered else steps
         repeated = evaluations / elements - 1
         if repeated * (self.estimates.cost(node) - LOAD_COST) > _ROUND_TRIP_COST:
             return f"each element would be computed about {repeated + 1:.0f} times"
         return None
+
+    def _lanes_sharing(self, use: Use) -> int:
+        """A segment's columns lie across the lanes, so what belongs to a whole row is found once for many."""
+        match use.path:
+            case [_, *_, Index() as column, Span()] if column not in sizes.atoms(*use.element.at):
+                return min(self.estimates.size(column.extent), _COLUMNS_AT_ONCE)
+        return 1
 
     def _inline(self, uses: Iterable[Use]) -> None:
         for group, path, element in uses:
@@ -290,7 +298,7 @@ def _reads_along_rows(use: Use) -> bool:
         return True
     step, rest = sizes.split(at, loop := use.path[-1])
     others = [atom for atom in sizes.atoms(rest) if isinstance(atom, Varying)]
-    plain = isinstance(loop, sizes.Index) and isinstance(step, int) and loop not in sizes.atoms(*rows)
+    plain = isinstance(loop, Index) and isinstance(step, int) and loop not in sizes.atoms(*rows)
     return plain and not others
 
 

@@ -10,7 +10,7 @@ from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
 from plait.ir.interpreter import identity
 from plait.ir.kernel import SHORT_AXIS
-from plait.ir.primitives import LOCATORS
+from plait.ir.primitives import BOOL, LOCATORS
 from plait.ir.sizes import Shape, Size, product
 
 _MOST_TABLES = 32
@@ -28,6 +28,8 @@ def _split(graph: Graph, node: Node, _: Node) -> Node | None:
             return reduce_columns(graph, node, functools.partial(_through_tables, graph))
         case "scatter" if node["combiner"] != "assign":
             return _scatter_into_constant(graph, node)
+        case "scatter":
+            return _mark(graph, node)
         case "scan" if node.dtype.kind != "f":  # floats keep NumPy's order
             return _scan_with_total(graph, node)
     return None
@@ -70,6 +72,15 @@ def reduce_columns(graph: Graph, node: Node, in_parts: Callable[[Shape, str, Nod
         total = graph.add("reduce", column, combiner=combiner, axes=axes[:leading])
         parts.append(ops.broadcast_to(graph, total, (1,) * len(corner)))
     return graph.add("assemble", *parts, shape=node.shape, corners=corners)
+
+
+def _mark(graph: Graph, node: Node) -> Node | None:
+    """`seen[ids] = True` in a new mask is the same in any order."""
+    base, values, *indices = node.inputs
+    start, mark = ops.constant_of(base), ops.constant_of(values)
+    if node.dtype != BOOL or len(node.shape) > 1 or not values.shape or start is None or mark is None or start == mark:
+        return None
+    return _through_tables(graph, node.shape, "logical_or" if mark else "logical_and", values, *indices)
 
 
 def _scatter_into_constant(graph: Graph, node: Node) -> Node | None:

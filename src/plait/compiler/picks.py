@@ -2,14 +2,24 @@
 
 import itertools
 from collections import defaultdict
+from typing import NamedTuple
 
 from plait.compiler.payloads import count_sorts, is_sort
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
 from plait.ir.graph import Graph, Node
-from plait.ir.sizes import Atom, Index, Size, positions, product
+from plait.ir.sizes import Atom, Index, Quotient, Size, positions, product
 
 _MOST_FOR_EACH_ROW = 64  # ranks of a gather; more are likelier to be one for each row
+
+
+class _Steps(NamedTuple):
+    """A view's index along the sorted axis, as `first + step * at`, where `at` stays below `length`."""
+
+    first: Size
+    step: Size
+    at: Size
+    length: Size
 
 
 def pick_ranks(graph: Graph) -> Graph:
@@ -57,8 +67,8 @@ def _readers(graph: Graph) -> dict[Node, list[Node]]:
 def _reads_few(reader: Node, result: Node) -> bool:
     if result["position"] > 1 or result in reader.inputs[1:]:
         return False
-    if reader.op == "view" and len(axes := _axes_along(reader)) <= 1:
-        count = product(reader.shape[axis] for axis in axes)
+    if reader.op == "view" and (steps := _steps(reader)):
+        count = steps.length
     elif reader.op == "gather" and len(reader.inputs) == 1 + len(result.shape):
         count = product(_behind_view(reader.inputs[-1]).shape)
         if len(result.shape) > 1 and not (isinstance(count, int) and count <= _MOST_FOR_EACH_ROW):
@@ -71,9 +81,20 @@ def _reads_few(reader: Node, result: Node) -> bool:
     return sizes.nonnegative(sizes.substitute(spare, guesses))
 
 
-def _axes_along(view: Node) -> list[int]:
-    """Those that move along the sorted axis."""
-    return [atom.level for atom in sizes.atoms(view["index"][-1]) if isinstance(atom, Index)]
+def _steps(view: Node) -> _Steps | None:
+    rank = view["index"][-1]
+    if not (moving := _moving(rank)):
+        return _Steps(rank, 0, 0, 1)
+    step, at = sizes.split(rank, moving[0])[0], moving[0].size
+    widths = [atom.denominator for atom in sizes.atoms(rank) if isinstance(atom, Quotient)]  # of flattened rows
+    for along, length in [(at, moving[0].extent), *((sizes.remainder(at, width), width) for width in widths)]:
+        if not _moving(step, first := rank - step * along):
+            return _Steps(first, step, along, length)
+    return None
+
+
+def _moving(*used: Size) -> list[Index]:
+    return [atom for atom in sizes.atoms(*used) if isinstance(atom, Index)]
 
 
 def _behind_view(index: Node) -> Node:
@@ -83,19 +104,17 @@ def _behind_view(index: Node) -> Node:
 def _ranks(graph: Graph, reader: Node) -> Node:
     """The vector of those that `reader` reads."""
     graph.source = reader.source
-    if reader.op == "gather":
-        return ops.flatten(graph, _behind_view(reader.inputs[-1]))
-    axes = _axes_along(reader)
-    shape = (product(reader.shape[axis] for axis in axes),)
-    at = tuple(positions(shape)[0] if axis in axes else 0 for axis in range(len(reader.shape)))
-    return graph.add("iota", shape=shape, value=sizes.compose(reader["index"][-1:], reader.shape, at)[0])
+    if reader.op == "view" and (steps := _steps(reader)):
+        return graph.add(
+            "iota", shape=(steps.length,), value=steps.first + steps.step * sizes.position(0, steps.length)
+        )
+    return ops.flatten(graph, _behind_view(reader.inputs[-1]))
 
 
 def _reread(graph: Graph, reader: Node, picks: Node, start: Size) -> Node:
     """What `reader` gives, from `picks` among which its ranks begin at `start`."""
-    if reader.op == "view":
-        along = sum(positions(reader.shape)[axis] for axis in _axes_along(reader))
-        return ops.view(graph, picks, reader.shape, (*reader["index"][:-1], start + along))
+    if reader.op == "view" and (steps := _steps(reader)):
+        return ops.view(graph, picks, reader.shape, (*reader["index"][:-1], start + steps.at))
     _, *rows, index = reader.inputs
     shape = _behind_view(index).shape
     place = graph.add("iota", shape=shape, value=start + sizes.ravel(positions(shape), shape))
