@@ -271,8 +271,11 @@ class KernelCode:
         else:
             blocks = larger(smaller(smaller(work / _WORK_PER_CHUNK, MAX_BLOCKS).to(INT64), extent // fewest), 1)
         rows = (extent + blocks - 1) // blocks
-        aligned = (rows + (_BLOCK_ALIGNMENT - 1)) & -_BLOCK_ALIGNMENT
-        rows = where(rows > 8 * _BLOCK_ALIGNMENT, aligned, rows)
+        # Less than a vector takes as long as a whole one. Lanes differ among hosts only where the cut changes no bit.
+        lanes = emitter.b.constant(1 if wanted else self._widths.get(outer, 1))
+        multiple = where(rows > 8 * _BLOCK_ALIGNMENT, _BLOCK_ALIGNMENT, lanes)
+        rows = (rows + multiple - 1) & -multiple
+        blocks = blocks if wanted else larger((extent + rows - 1) // larger(rows, 1), 1)
         frame[self._words["rows"]] = rows * emitter.size(sizes.product(x.extent for x in rest) if kernel.blocks else 1)
         frame[self._words["blocks"]] = blocks
         frame[self._words["chunks"]] = chunks = emitter.size(kernel.chunks) if kernel.chunks else blocks

@@ -17,6 +17,7 @@ from plait.codegen.cpu.lanes import Lanes, Place
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch, trailing_loads
+from plait.codegen.cpu.short_rows import ShortRows
 from plait.codegen.cpu.streaming import end_of_head, store_to_align, unless_streamed
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
@@ -73,7 +74,7 @@ class LoopEmitter:
         known: dict[Atom, Value],
     ) -> None:
         self.b, self.plan, self.memory = b, plan, memory
-        self.widths, self._tiled = vectorizer.lanes, vectorizer.tiled
+        self._vectorizer, self.widths = vectorizer, vectorizer.lanes
         self.atoms = known  # for the variable that runs across the lanes, its value in the first
         self.values: dict[Element, Value] = {}
         self.definitions: dict[Element, Load | Number | Compute] = {}
@@ -87,6 +88,7 @@ class LoopEmitter:
         self._across: Varying | None = None
         self._empty_streaks: dict[Varying, Variable] = {}
         self._packed: dict[Atom, _Packed] = {}
+        self._short_rows: dict[Loop, ShortRows] = {}
 
     # Indices and addresses
 
@@ -167,6 +169,9 @@ class LoopEmitter:
                     self.values[element] = across.load(self._scratch_place(element, variable), whole)
                 case Loop(Run(is_mask=True) as run):
                     self._under_mask(statement, run, deferred)
+                case Loop() if statement in self._short_rows:
+                    with self._inside(statement):
+                        self._short_rows[statement].emit()
                 case Loop():
                     self._inner_loop(statement)
 
@@ -240,8 +245,10 @@ class LoopEmitter:
             masks = (inner.variable for inner in walk(loop.body) if isinstance(inner, Loop) and is_predicate(inner))
             self._empty_streaks = {run: self.b.variable(0) for run in masks}
         with self._inside(loop):
-            if loop in self._tiled:
+            if loop in self._vectorizer.tiled:
                 self._tiles(loop, start, stop)
+            elif loop in self.widths and (short := self._vectorizer.short_rows(loop)):
+                self._with_short_rows(loop, short, start, stop)
             elif loop in self.widths:
                 with self._each_piece(loop, start, stop) as piece:
                     self._vectors(loop, *piece, lambda: self.emit(loop.body, loop.variable))
@@ -283,6 +290,21 @@ class LoopEmitter:
 
         with self.b.loop(start, stop, TILE_ROWS) as top, self._inside(inner):
             self._vectors(inner, *self._bounds(inner), down_the_tile)
+
+    def _with_short_rows(self, loop: Loop, short: list[Loop], start: Value, stop: Value) -> None:
+        """The rows left over go one by one: masks for so many vectors would take long to compile."""
+        width, variable = self.widths[loop], loop.variable
+        tail = start + ((stop - start) & -width)
+        with self.b.when(start < tail):
+            for inner in short:
+                with self._inside(inner):
+                    self._short_rows[inner] = ShortRows(self, loop, inner)
+            self._across = variable
+            with self.b.loop(start, tail, width) as self.atoms[variable], self._working_on(Lanes(width)):
+                self.emit(loop.body, variable)
+        self._across, self._short_rows = None, {}
+        with self.b.loop(tail, stop) as self.atoms[variable]:
+            self.emit(loop.body, variable)
 
     def _vectors(self, loop: Loop, start: Value, stop: Value, body: Callable[[], None]) -> None:
         b, width = self.b, self.widths[loop]

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from plait.codegen.cpu.pieces import intercepts, straight_element
 from plait.codegen.reductions import depends_on_order
 from plait.codegen.statements import op_cost
+from plait.codegen.values import CACHE_LINE
 from plait.ir import sizes
 from plait.ir.kernel import (
     SHORT_AXIS,
@@ -44,6 +45,7 @@ MODEL_LANES = 8
 WIDEST_SHUFFLED_STRIDE = 4
 _GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST, _PIECES_COST = 14, 30, 20, 30
 HEAVY_BODY = 48
+_MANY_ROWS = 128
 _LONG_CHAIN = 24
 _MANY_CHOICES = (
     "arctan",
@@ -65,6 +67,10 @@ def register_bytes() -> int:
 
 def is_predicate(loop: Loop) -> bool:
     return isinstance(loop.variable, Run) and loop.variable.is_mask
+
+
+def _is_short(loop: Loop) -> bool:
+    return isinstance(loop.variable, Index) and isinstance(loop.extent, int) and loop.extent < 2 * MODEL_LANES
 
 
 def _is_segment(statement: Statement) -> bool:
@@ -178,6 +184,33 @@ class Vectorizer:
         self.lanes = {loop: self._lanes(loop) for loop in self._best(kernel.outer)[1]} if kernel.outer else {}
         self.tiled = {loop for loop in walk(kernel.body) if isinstance(loop, Loop) and self._transposes(loop)}
 
+    def short_rows(self, loop: Loop) -> list[Loop]:
+        """The loops in `loop` that can run with it in the order of memory, as `short_rows.py` shows."""
+        few_rows = isinstance(loop.extent, int) and loop.extent < _MANY_ROWS
+        if not isinstance(loop.variable, Index) or few_rows or _open_steps(loop) or intercepts(loop):
+            return []
+        if not all(_is_short(inner) for inner in walk(loop.body) if isinstance(inner, Loop)):
+            return []
+        return [inner for inner in loop.body if isinstance(inner, Loop) and self._runs_on(inner, loop)]
+
+    def _runs_on(self, columns: Loop, rows: Loop) -> bool:
+        """Whether each array in `columns` has its rows end to end, or the same values for every row."""
+        length = columns.extent
+        plain = (isinstance(s, Load | Number | Compute) or (isinstance(s, Store) and s.distinct) for s in columns.body)
+        fills_vectors = sizes.remainder(length * _widest_item(columns), 4 * MODEL_LANES) == 0
+        if not all(plain) or fills_vectors or _trips(columns) * body_cost(columns) > 5 * HEAVY_BODY:
+            return False
+        for statement in columns.body:
+            element = accessed(statement)
+            used = number_in(statement) if element is None else self._plan.offset(element)
+            if any(isinstance(atom, Loaded) for atom in sizes.atoms(used)):
+                return False
+            if element and (isinstance(statement, Store) or _varies(rows.variable, used)):
+                rest = used - length * rows.variable.size - columns.variable.size
+                if {rows.variable, columns.variable} & set(sizes.atoms(rest)):
+                    return False
+        return True
+
     def _transposes(self, loop: Loop) -> bool:
         """Whether the lanes of the inner loop read across the rows that `loop` reads along."""
         inner = only_inner_loop(loop)
@@ -197,7 +230,9 @@ class Vectorizer:
         step = 1 + sum(map(own_cost, loop.body)) + sum(cost for cost, _ in choices)
         best = _trips(loop) * step, [inner for _, chosen in choices for inner in chosen]
         if self._may_vectorize(loop):
-            step = 1 + self._vector_cost(loop.body, loop.variable)
+            short = self.short_rows(loop)
+            step = 1 + self._vector_cost([each for each in loop.body if each not in short], loop.variable)
+            step += sum(_trips(inner) * (1 + body_cost(inner)) for inner in short)
             cost = math.ceil(_trips(loop) / MODEL_LANES) * step + _ACROSS_LANES_COST * len(loop.folds)
             cost += 2 * step + _PIECES_COST if intercepts(loop) else 0
             if cost <= best[0]:
@@ -253,8 +288,11 @@ class Vectorizer:
     def _lanes(self, loop: Loop) -> int:
         """Several registers at once hide latency, but multiply the code, and waste lanes on short rows."""
         variable, extent, itemsize, cost = loop.variable, loop.extent, _widest_item(loop), body_cost(loop)
-        accesses = (s for s in walk(loop.body) if isinstance(s, Load | Store))
+        short = self.short_rows(loop)
+        accesses = (s for s in walk([x for x in loop.body if x not in short]) if isinstance(s, Load | Store))
         irregular = any(self._access_cost(s, s.element, variable) >= _GATHER_COST for s in accesses)
+        if short:  # each column takes a vector of its own
+            return CACHE_LINE // itemsize // (1 + (cost > HEAVY_BODY / 2 or itemsize == 1))
         if irregular or not isinstance(variable, Index):
             registers = 1
         elif cost > 8 * HEAVY_BODY:
