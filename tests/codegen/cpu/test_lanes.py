@@ -46,3 +46,27 @@ def test_positions_compare_with_any_bound(compare, first):
 
     near = [first + step for step in range(100)] + [first + 2**32 * (1 if first < 0 else -1)]
     agrees(masks, np.array([*near, -(2**63), -1, 0, 2**63 - 1]))
+
+
+def test_narrow_elements_beside_a_forbidden_page(run_python):
+    program = """
+        import ctypes, mmap, numpy as np, plait
+        page = mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+        for start in (0, 2 * page):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+        def step(x, keep):
+            x[keep] += 1
+            x[::-1] += x > 3
+            return x[::2] * 2, x[: len(x) // 3 * 3].reshape(-1, 3).max(axis=1)
+        jitted, rng = plait.jit(step, strict=True), np.random.default_rng(0)
+        for whole in (memory[page:-page], memory[page:-page].view(np.int16)):
+            for length in range(17, 200, 5):
+                for x in (whole[:length], whole[-length:]):
+                    whole[:], keep = rng.integers(0, 9, len(whole)), rng.random(length) < 0.5
+                    total, expected = whole.sum() - x.sum(), x.copy()
+                    assert all(map(np.array_equal, (*jitted(x, keep), x), (*step(expected, keep), expected)))
+                    assert whole.sum() - x.sum() == total
+        print("safe")
+    """
+    assert run_python(program) == "safe"

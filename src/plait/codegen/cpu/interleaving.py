@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from plait.codegen.cpu.lanes import Lanes, Place, load, store, store_masked
+from plait.codegen.cpu.lanes import Lanes, Place, load_masked, store_masked
 from plait.codegen.cpu.pieces import straight_element
-from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers
+from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE
 from plait.codegen.values import Value
 from plait.ir import sizes
 from plait.ir.kernel import Load, Statement, Store
@@ -37,28 +37,13 @@ def _widened(lanes: Lanes, count: int) -> Value | None:
     return None if lanes.mask is None else lanes.mask.shuffle([k // count for k in range(lanes.width * count)])
 
 
-def _branches_for_each_lane(first: Place, lanes: Lanes) -> bool:
-    """Whether LLVM would spend seconds on a masked access, since the CPU has none for such narrow elements."""
-    return lanes.mask is not None and first.memory.dtype.itemsize < 4 and not has_mask_registers()
-
-
-def _part(first: Place, part: int, count: int) -> Place:
-    return Place(first.memory, first.offset + part, first.offset.like(count))
-
-
 def load_group(first: Place, count: int, lanes: Lanes) -> list[Value]:
-    if _branches_for_each_lane(first, lanes):
-        return [load(_part(first, part, count), lanes) for part in range(count)]
-    whole = first.memory.load(first.offset, lanes.width * count, _widened(lanes, count))
+    whole = load_masked(first.memory, first.offset, lanes.width * count, _widened(lanes, count))
     return [whole.shuffle(range(part, whole.lanes, count)) for part in range(count)]
 
 
 def store_group(first: Place, values: Sequence[Value], lanes: Lanes) -> None:
     count, width = len(values), lanes.width
-    if _branches_for_each_lane(first, lanes):
-        for part, value in enumerate(values):
-            store(_part(first, part, count), value, lanes)
-        return
     parts = [value.splat(width) for value in values] + [values[0].like(0).splat(width)] * (4 - count)
     low, high = (parts[k].shuffle(range(2 * width), parts[k + 1]) for k in (0, 2))
     whole = low.shuffle([k % count * width + k // count for k in range(count * width)], high)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,11 @@ import numpy as np
 from plait.codegen import elementwise
 from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
-from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller
+from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller, where
 from plait.ir.primitives import BOOL, INT64
+from plait.runtime.machine_code import host_features
+
+_PAGE = 4096  # bytes, at the least
 
 
 class Lanes(NamedTuple):
@@ -96,16 +99,14 @@ def load(place: Place, lanes: Lanes) -> Value:
     if place.is_uniform:
         return memory[offset]
     if stride == 1:
-        return memory.load(offset, lanes.width, lanes.mask)
+        return load_masked(memory, offset, lanes.width, lanes.mask)
     if memory.dtype == BOOL:  # bytes shuffle far faster than bits
         return load(place._replace(memory=memory.view(np.uint8)), lanes) != 0
     if stride:
         start, places, mask = _spread(b, lanes, stride)
-        if mask is not None and memory.dtype.itemsize < 4 and not has_mask_registers():
-            if lanes.mask is not None:
-                return _load_one_by_one(place, lanes)
+        if mask is not None and lanes.mask is None and _lacks_masks(memory):
             return _load_with_gaps(memory + (offset + start), places, mask.lanes // 2)
-        return memory.load(offset + start, lanes.width * abs(stride), mask).shuffle(places)
+        return load_masked(memory, offset + start, lanes.width * abs(stride), mask).shuffle(places)
     if place.stride is None or lanes.mask is not None:
         return memory.load(_offsets(place, lanes.width), mask=lanes.mask)
     # Unlike a gather, single loads are followed by the hardware's prefetcher.
@@ -122,17 +123,35 @@ def _load_with_gaps(first: Pointer, places: list[int], half: int) -> Value:
     return first.load(0, half).shuffle(picks, first.load(second, half))
 
 
-def _load_one_by_one(place: Place, lanes: Lanes) -> Value:
-    """In a loop, where LLVM would spend seconds on a branch for each lane and each gap."""
-    memory, b = place.memory, place.memory.builder
-    loaded = b.stack(memory.dtype, lanes.width)
-    loaded[0] = b.constant(0, memory.dtype, lanes.width)
+def _lacks_masks(memory: Pointer) -> bool:
+    """Before AVX-512, x86 has none for narrow elements. LLVM would write a branch for each lane, and take seconds."""
+    return memory.dtype.itemsize < 4 and "sse2" in host_features() and not has_mask_registers()
 
-    def load_one(lane: Value) -> None:
-        loaded[lane] = memory[place.offset + lane * place.dense_stride]
 
-    _each_lane_that_is_on(lanes, load_one)
-    return loaded.load(0, lanes.width)
+def load_masked(memory: Pointer, offset: Value, width: int, mask: Value | None) -> Value:
+    """Lanes that are off read as 0."""
+    if mask is None or width == 1 or not _lacks_masks(memory):
+        return memory.load(offset, width, mask)
+    b, first = memory.builder, memory + offset
+    source = b.variable(first.address)
+    # Where one lane may be read, so may all that are in its page.
+    with b.when(~mask.any() | (first.address & (_PAGE - 1) > _PAGE - width * memory.dtype.itemsize), rare=True):
+        copy = b.stack(memory.dtype, width)
+        copy[0] = b.constant(0, memory.dtype, width)
+        _copy_lanes(first, copy, mask)
+        source.value = copy.address
+    return where(mask, source.value.pointer(memory.dtype).load(0, width), 0)
+
+
+def _copy_lanes(source: Pointer, target: Pointer, mask: Value) -> None:
+    b, itemsize = mask.builder, source.dtype.itemsize
+    for start in range(0, mask.lanes, 64):  # as many as a word has bits
+        part = mask.shuffle(range(start, min(start + 64, mask.lanes))) if mask.lanes > 64 else mask
+        old, new = ((memory + start).view(f"u{itemsize}") for memory in (source, target))
+        with b.when(part.bitmask() & (part.bitmask() + 1) == 0):  # the first lanes, as at the end of a row
+            b.call("memmove", new, old, count_lanes(part) * itemsize)
+        with b.otherwise(), _each_lane_that_is_on(part) as lane:
+            new[lane] = old[lane]
 
 
 def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") -> None:
@@ -159,6 +178,11 @@ def store_masked(memory: Pointer, offset: Value, value: Value, mask: Value | Non
 
     So the mask is made to depend on something that is always true, but that LLVM cannot know.
     """
+    if mask is not None and mask.lanes > 1 and _lacks_masks(memory):
+        spilled = memory.builder.stack(memory.dtype, mask.lanes)
+        spilled[0] = value.splat(mask.lanes)
+        _copy_lanes(spilled, memory + offset, mask)
+        return
     if mask is not None and mask.lanes > 1 and memory.dtype.kind != "f" and memory.dtype.itemsize < 8:
         mask &= memory.address != 0
     memory.store(offset, value, mask)
@@ -176,17 +200,18 @@ def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) ->
             for lane in range(group):
                 action(*(memory[first + lane] for memory in spilled))
     else:
-        _each_lane_that_is_on(lanes, lambda lane: action(*(memory[lane] for memory in spilled)))
+        with _each_lane_that_is_on(lanes.mask) as on:
+            action(*(memory[on] for memory in spilled))
 
 
-def _each_lane_that_is_on(lanes: Lanes, action: Callable[[Value], None]) -> None:
-    assert lanes.mask is not None
-    b = lanes.mask.builder
-    left = b.variable(lanes.mask.bitmask())
+@contextlib.contextmanager
+def _each_lane_that_is_on(mask: Value) -> Iterator[Value]:
+    b = mask.builder
+    left = b.variable(mask.bitmask())
     with b.forever() as way_out:
         bits = left.value
         way_out.when(bits == 0)
-        action(intrinsic("cttz", bits).to(INT64))
+        yield intrinsic("cttz", bits).to(INT64)
         left.value = bits & (bits - 1)
 
 
