@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from differential import agrees
 
-from benchmarks import fields, sciences
+from benchmarks import fields, layouts, sciences
 
-PROGRAMS = fields.FIELDS | sciences.SCIENCES
+PROGRAMS = fields.FIELDS | sciences.SCIENCES | layouts.LAYOUTS
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
