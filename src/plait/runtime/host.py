@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)  # for `madvise`
+YIELD_FUNCTION = "sched_yield"
 # With this argument, the function fills two words with seconds and nanoseconds.
 CLOCK_FUNCTION, CLOCK = "clock_gettime", time.CLOCK_MONOTONIC_RAW
 

@@ -28,10 +28,13 @@ from plait.ir.kernel import (
     Element,
     Keep,
     Kernel,
+    Load,
     Loaded,
     Loop,
     Run,
     Span,
+    Statement,
+    Store,
     accessed,
     number_in,
     walk,
@@ -43,6 +46,7 @@ from plait.ir.sizes import Atom, Index, Size, Symbol
 # Work is counted in instructions, as the vectorizer models them.
 _WORK_PER_CHUNK = 24_000
 _WORK_FOR_THREADS = 48_000
+_BYTES_PER_INSTRUCTION = 16
 _BLOCK_ALIGNMENT = 64
 _LONG_ROW = 1 << 14
 _SCRATCH_ON_STACK = 1 << 15  # bytes
@@ -58,6 +62,13 @@ class Partials(NamedTuple):
 
 
 type Argument = Node | Symbol | Partials
+
+
+def _cost(statement: Statement, lanes: int) -> float:
+    """A vector's trip to the cache takes longer than its instruction."""
+    if lanes > 1 and isinstance(statement, Load | Store):
+        return own_cost(statement) - 1 + statement.element.node.dtype.itemsize * lanes / _BYTES_PER_INSTRUCTION
+    return own_cost(statement)
 
 
 class KernelCode:
@@ -249,7 +260,7 @@ class KernelCode:
 
     def _work(self, emitter: LoopEmitter, loop: Loop, lanes: int) -> Value:
         variable, lanes = loop.variable, MODEL_LANES if loop in self._widths else lanes
-        step = emitter.b.constant(sum(map(own_cost, loop.body)) / lanes, FLOAT64)
+        step = emitter.b.constant(sum(_cost(statement, lanes) for statement in loop.body) / lanes, FLOAT64)
         for inner in loop.body:
             if isinstance(inner, Loop):
                 step += self._work(emitter, inner, lanes)

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from plait.codegen.builder import Builder, Module
 from plait.codegen.values import INT32, Operand, Pointer, Value, smaller, where
 from plait.ir.primitives import INT64
+from plait.runtime import host
 from plait.runtime.machine_code import host_features
 from plait.runtime.workers import (
     ASLEEP,
@@ -35,6 +36,7 @@ from plait.runtime.workers import (
 
 STATE_SYMBOL = "plait_workers"
 _SPINS = 2048  # Of 10 to 40 ns each.
+_SPINS_TO_YIELD = 64
 _TEAM_MASK = 0xFFFF  # The job word is a serial number above the number of seats that take part.
 _MOST_CHUNKS = 2**31 - 1  # A share is its end in the high half of a word, and its start in the low half.
 
@@ -63,7 +65,7 @@ def _seat(b: Builder, seat: Operand, word: int) -> Pointer:
     return _state(b, seat * SEAT + (SEATS + word))
 
 
-def _wait(b: Builder, seat: Operand, ready: Callable[[], Value]) -> None:
+def _wait(b: Builder, seat: Operand, ready: Callable[[], Value], *, idle: bool) -> None:
     """Spins, then sleeps, until `ready()`. Whoever makes it so must then wake the seat."""
     asleep, spins = _seat(b, seat, ASLEEP), b.variable(0)
     with b.forever() as waiting:
@@ -71,6 +73,9 @@ def _wait(b: Builder, seat: Operand, ready: Callable[[], Value]) -> None:
         spins.value += 1
         if "sse2" in host_features():
             b.call("llvm.x86.sse2.pause", returns=None)
+        if idle:  # On a busy machine it may have taken the caller's core.
+            with b.when(spins.value % _SPINS_TO_YIELD == 1):
+                b.call(host.YIELD_FUNCTION, returns=INT32)
         with b.when(spins.value > _SPINS), b.block() as sleep:
             spins.value = 0
             asleep.atomic_store(1)
@@ -115,7 +120,7 @@ def _work(b: Builder, seat: Value) -> None:
         return (job.value != last.value) & (seat < (job.value & _TEAM_MASK))
 
     with b.forever():
-        _wait(b, seat, is_needed)
+        _wait(b, seat, is_needed, idle=True)
         last.value = job.value
         b.call("plait_take_part", seat, job.value & _TEAM_MASK, returns=None)
 
@@ -151,7 +156,7 @@ def _run(b: Builder, function: Value, frame: Value, chunks: Value) -> None:
             _seat(b, seat, SHARE).atomic_store(end << 32 | start, "release")
         _state(b, JOB).atomic_store((state[JOB] | _TEAM_MASK) + 1 + team)
         b.call("plait_take_part", 0, team, returns=None)
-        _wait(b, 0, lambda: _state(b, UNFINISHED).atomic_load() == 0)
+        _wait(b, 0, lambda: _state(b, UNFINISHED).atomic_load() == 0, idle=False)
     with b.otherwise(), b.loop(0, chunks) as chunk:
         b.call(function, frame, chunk, returns=None)
     b.call("PyEval_RestoreThread", thread, returns=None)
