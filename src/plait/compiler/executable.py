@@ -16,13 +16,13 @@ from plait.compiler.isolate import isolate
 from plait.compiler.joins import fold_joins
 from plait.compiler.lifetimes import planned_peak
 from plait.compiler.memory import plan_memory
-from plait.compiler.networks import sort_short_rows
 from plait.compiler.parallelize import parallelize
 from plait.compiler.payloads import carry_payloads
 from plait.compiler.picks import pick_ranks
 from plait.compiler.schedule import schedule
 from plait.compiler.simplify import simplify
 from plait.compiler.spread import spread
+from plait.compiler.unroll import unroll
 from plait.compiler.untouched import limit_zeros
 from plait.ir.graph import Graph, Source
 from plait.ir.interpreter import bind
@@ -32,7 +32,7 @@ from plait.runtime.imports import late_import
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
-_FOR_ANY_TARGET = (split_complex, sort_short_rows, simplify, merge_columns, fold_joins)
+_FOR_ANY_TARGET = (split_complex, unroll, simplify, merge_columns, fold_joins)
 GRAPH_PASSES = (*_FOR_ANY_TARGET, limit_zeros, lighten_indices, pick_ranks, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 

@@ -254,6 +254,8 @@ class Domains:
         x, axis = node.inputs[0], node["axis"]
         if product(x.shape) == x.shape[axis]:
             (loops, at), held_by, chunks = self._whole(x), 0, None if node.inputs[1:] else 1
+            if node.dtype.kind == "f" and any(isinstance(loop, Run) and loop.is_mask for loop in loops):
+                loops, at = self._visit(x, None)  # it takes one element at a time, and would mispredict the mask
         else:
             outer, others = _loops(x.shape[:axis] + x.shape[axis + 1 :], 0)
             along = Index(len(outer), x.shape[axis])

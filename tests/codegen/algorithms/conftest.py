@@ -47,6 +47,7 @@ def kinds_of_keys(random, dtype, n):
     yield from_bits(below(2**64) & sum(1 << int(bit) for bit in random.choice(bits, 7, replace=False)))
     yield from_bits(below(2**64) >> below(64))
     yield uniform[below(max(n // 40, 1))]
+    yield np.where(np.arange(n) == n // 3, uniform, sprinkled(uniform, 1))  # One that a sample is likely to miss.
     yield uniform[np.minimum(random.zipf(1.3, n), n) - 1]
 
 

@@ -22,6 +22,7 @@ from plait.ir.primitives import FLOAT64, INT64, DType
 
 SEARCH_LANES = 32  # Enough to overlap the waits for memory.
 NUMPY_BELOW = 128  # Values.
+COUNT_UP_TO = 64  # Keys. So few are all compared with each value.
 
 # An entry's fields. A run is a cell with one key many times over: one step tells on which side of it a value falls.
 _STEPS, _IS_RUN, _START_SHIFT = 63, 64, 7
@@ -37,7 +38,10 @@ def search(table: Array, values: Array, *, side: str, dtype: DType = INT64) -> t
 
 def positions(table: Array, values: Array, out: Array, *, right: bool) -> Array:
     """Fills `out`, of any integer dtype, with where the values belong in a table that is not empty."""
-    _search(chunks_for(4 * values.size), table, _directory_for(table, values.size), values, out, right)
+    if len(table) <= COUNT_UP_TO:
+        _compare_with_all(chunks_for(2 * values.size), table, values, out, right)
+    else:
+        _search(chunks_for(4 * values.size), table, _directory_for(table, values.size), values, out, right)
     return out
 
 
@@ -134,6 +138,27 @@ def _search(
         with b.when(in_run.any()):
             position.value = where(in_run & (found > start), directory[cell + 1] >> _START_SHIFT, found)
         out.store(i, position.value.to(out.dtype))
+
+
+@routine
+def _compare_with_all(b: Builder, chunk: Chunk, table: Buffer, values: Buffer, out: Buffer, right: bool) -> None:
+    narrow = np.dtype(f"i{table.dtype.itemsize}")  # As wide as the result of a comparison.
+    codes, certain = b.stack(narrow, COUNT_UP_TO), b.variable(0, narrow)
+    with b.loop(0, table.size) as k:
+        # `key <= value` as `key - 1 < value`, where LLVM would move the test for NaN into the innermost loop.
+        codes[k] = (code := _signed_code_of(table[k])) - int(right)
+        certain.value += (codes[k] > code).to(narrow)
+    for i, lanes in vectors(b, *chunk.span(values.size)):
+        values.prefetch(i + 512)
+        code, count = _signed_code_of(values.load(i, lanes)), b.variable(certain.value.splat(lanes))
+        with b.loop(0, table.size) as k:
+            count.value += (codes[k] < code).to(narrow)
+        out.store(i, count.value.to(out.dtype))
+
+
+def _signed_code_of(key: Value) -> Value:
+    """Vectors of signed numbers compare in fewer steps."""
+    return (code_of(key) ^ 1 << 8 * key.dtype.itemsize - 1).to(f"i{key.dtype.itemsize}")
 
 
 def _comes_before(key: Value, value: Value, right: bool) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plait.codegen.algorithms.few import count_few, repeated
 from plait.codegen.algorithms.keys import code_of
 from plait.codegen.algorithms.loops import Array, chunks_for, true_lanes, vectors
 from plait.codegen.algorithms.moves import as_bits, copy
@@ -84,6 +85,8 @@ def sorted_values(keys: Array) -> Array:
         values.sort()
     elif keys.ndim == 1 and (backwards := _already_in_order(keys)) is not None:
         return copy(keys, keys.shape, backwards=backwards)
+    elif keys.ndim == 1 and (few := count_few(keys)):
+        values = repeated(*few)
     elif keys.shape[-1] < PARTITION_FROM or keys.size >= keys.shape[-1] * num_threads():
         values = copy(keys, keys.shape)
         sort_values(values, None)
