@@ -30,11 +30,12 @@ def test_a_costly_value_that_two_loops_need_is_kept_for_the_row():
     assert [x.element.node.op for x in walk(kernel.body) if isinstance(x, Recall)] == ["exp"]
 
 
-def test_a_masked_update_needs_no_count():
+@pytest.mark.parametrize("shape", [(500,), (20, 25), (4, 5, 25), (1, 500), (20, 1, 25)])
+def test_a_masked_update_needs_no_count(shape):
     def double_positive(x):
         x[x > 0] *= 2
 
-    plan = plan_of(double_positive, X)
+    plan = plan_of(double_positive, X.reshape(shape))
     assert (len(plan.kernels), temporaries(plan)) == (1, [])
 
 

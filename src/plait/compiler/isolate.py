@@ -46,7 +46,7 @@ def _isolated(graph: Graph, node: Node, _: Node) -> Node:
     if node.op == "update" and _reads_elsewhere(node.inputs[1], node.inputs[0], node["index"]):
         base, value = node.inputs
         return _with_border(graph, node) or graph.add("update", base, graph.add("stored", value), **node.attributes)
-    if node.op == "scatter" and not (len(node.inputs) == 3 and ops.all_distinct(node.inputs[2])):
+    if node.op == "scatter" and not ops.all_distinct(*node.inputs[2:]):
         base, *rest = node.inputs
         apart = [graph.add("stored", x) if _reads_elsewhere(x, base, None) else x for x in rest]
         return graph.add("scatter", base, *apart, **node.attributes)

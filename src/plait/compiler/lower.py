@@ -225,7 +225,7 @@ class Domains:
         elif node.op == "scatter":
             _, values, *indices = inputs
             loops, at = self._visit(values, self._expansion(*(indices if indices[0].shape else ()), values))
-            distinct = len(indices) == 1 and ops.all_distinct(indices[0])
+            distinct = ops.all_distinct(*indices)
             places = [(at, resolve(values, at))]
             if distinct and len(values.shape) > 1 and _has_columns(values):
                 loops, places = (

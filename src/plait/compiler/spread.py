@@ -28,7 +28,7 @@ def spread(graph: Graph, *, deterministic: bool) -> Graph:
                 return reduce_columns(graph, _with_leading_axes(graph, node), functools.partial(_through_bands, graph))
             case "reduce" if node["combiner"] not in LOCATORS:
                 return reduce_columns(graph, node, functools.partial(_through_bands, graph))
-            case "scatter" if not (len(node.inputs) == 3 and ops.all_distinct(node.inputs[2])):
+            case "scatter" if not ops.all_distinct(*node.inputs[2:]):
                 return _scatter(graph, node, deterministic)
         return None
 

@@ -46,7 +46,7 @@ def add_up(graph: Graph, terms: Sequence[Term], like: Node) -> Node:
         summed = values if is_zero else add(ops.view(graph, total, values.shape, at), values)
         total, is_zero = graph.add("update", total, summed, index=at), False
     for values, indices, _ in (term for term in terms if isinstance(term, Scattered)):
-        combiner = "assign" if is_zero and any(map(ops.all_distinct, indices)) else "add"
+        combiner = "assign" if is_zero and ops.all_distinct(*indices) else "add"
         total, is_zero = graph.add("scatter", total, values, *indices, combiner=combiner), False
     return total
 

@@ -102,7 +102,7 @@ def _transposed(graph: Graph, node: Node, at: int, cotangent: Node) -> Term:
             axis = node["axis"]
             return _flip(graph, graph.add("scan", _flip(graph, cotangent, axis), combiner="add", axis=axis), axis)
         case "gather":
-            return Scattered(cotangent, node.inputs[1:], thin=any(map(ops.all_distinct, node.inputs[1:])))
+            return Scattered(cotangent, node.inputs[1:], thin=ops.all_distinct(*node.inputs[1:]))
         case "scatter":
             return _of_scatter(graph, node, at, cotangent)
         case "reduce_segments":
@@ -130,7 +130,7 @@ def _of_scatter(graph: Graph, node: Node, at: int, cotangent: Node) -> Node:
     if not at:
         return cotangent
     chosen = graph.add("gather", cotangent, *indices)
-    if not assigns or any(map(ops.all_distinct, indices)):
+    if not assigns or ops.all_distinct(*indices):
         return chosen
     shape = indices[0].shape
     turn = grid(graph, shape, sizes.ravel(positions(shape), shape))

@@ -231,6 +231,13 @@ def compress(graph: Graph, x: Node, counts: Node) -> Node:
     return graph.add("gather", rows, expand(graph, counts))
 
 
+def coordinates(graph: Graph, mask: Node) -> list[Node]:
+    """`np.nonzero`, in a form that a kernel over the mask reads off its loops."""
+    if len(mask.shape) == 1:
+        return [expand(graph, mask)]
+    return [compress(graph, graph.add("iota", shape=mask.shape, value=at), mask) for at in positions(mask.shape)]
+
+
 def index_limit(index: Node) -> Size | None:
     """A size that every element of `index` is below, none being negative, if that follows from how it was made."""
     while index.op in ("view", "gather", "stored"):
@@ -267,11 +274,26 @@ def in_range(index: Node, extent: Size) -> bool:
     return limit is not None and sizes.nonnegative(extent - limit)
 
 
-def all_distinct(index: Node) -> bool:
-    """Whether it follows from how `index` was made that no value repeats."""
+def all_distinct(*indices: Node) -> bool:
+    """Whether it follows from how `indices` were made that no place is named twice."""
+    return any(map(_never_repeats, indices)) or _are_coordinates(indices)
+
+
+def _never_repeats(index: Node) -> bool:
     if index.op == "result":
         return len(index.shape) == 1 and (index.inputs[0].op, index["position"]) in (("sort", 1), ("relabel", 2))
     return index.op == "expand" and index.inputs[0].dtype == BOOL
+
+
+def _are_coordinates(indices: Sequence[Node]) -> bool:
+    """Whether they are all the digits of positions that never repeat."""
+    if not all(x.op == "gather" and x.inputs[0].op == "iota" and len(x.inputs[0].shape) == 1 for x in indices):
+        return False
+    tables, places = zip(*(x.inputs for x in indices), strict=True)
+    digits = [x["value"] for x in tables if x["value"] != 0]
+    weights = dict.fromkeys(atom.denominator for atom in sizes.atoms(*digits) if isinstance(atom, sizes.Quotient))
+    number = sum(weight * digit for weight, digit in zip([*weights, 1], digits, strict=False))
+    return len(set(places)) == 1 and _never_repeats(places[0]) and (number,) == positions(tables[0].shape)
 
 
 def checked_index(graph: Graph, index: Node, extent: Size, *, wrap: bool = True) -> Node:

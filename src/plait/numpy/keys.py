@@ -145,8 +145,7 @@ def write(selection: Selection, values: Node, combiner: str = "assign") -> None:
         chosen = ops.view(graph(), mask.node, old.shape, sizes.positions(old.shape)[: mask.ndim])
         new = elementwise("select", chosen, ops.broadcast_to(graph(), values, old.shape), old)
     else:
-        rows = ops.reshape(graph(), old, (sizes.product(old.shape[: mask.ndim]), *old.shape[mask.ndim :]))
-        new = ops.reshape(graph(), _scatter(rows, values, [ops.expand(graph(), mask.node)], combiner), old.shape)
+        new = _scatter(old, values, ops.coordinates(graph(), mask.node), combiner)
     base.write(ops.transpose(graph(), new, inverse(covered + other)))
 
 

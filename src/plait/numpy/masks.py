@@ -22,12 +22,7 @@ def flatnonzero(a: Any) -> LazyArray:
 
 def _coordinates(x: LazyArray) -> list[LazyArray]:
     require(x.ndim, "the array has no axes")
-    flat: Any = flatnonzero(x)
-    columns: list[Any] = []
-    for length in reversed(x.shape[1:]):
-        flat, column = np.divmod(flat, as_array(length))
-        columns.append(column)
-    return [flat, *reversed(columns)]
+    return [*map(LazyArray.new, ops.coordinates(graph(), as_node(x, BOOL)))]
 
 
 @implements(np.nonzero, "nonzero")
