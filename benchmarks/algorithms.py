@@ -1,4 +1,4 @@
-"""Times sort, relabel, search and member on their own: against peers, on awkward keys, and on few keys."""
+"""Times sort, pick, relabel, search and member on their own: against peers, on awkward keys, and on few keys."""
 
 from argparse import ArgumentParser
 from functools import partial
@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from benchmarks.workloads import WORKLOADS, sparse_ids
 from plait import ids
-from plait.codegen.algorithms import member, relabel, search, sort
+from plait.codegen.algorithms import member, pick, relabel, search, sort
 
 NUMBERED = (True, True, False, False)
 
@@ -36,6 +36,16 @@ def with_table(size, prepare=np.copy):
 STEPS = {
     "sort with order": (lambda keys: [keys], partial(sort, wanted=(True, True)), stable_sort),
     "sort values": (lambda keys: [keys], partial(sort, wanted=(True, False)), np.sort),
+    "middle value": (
+        lambda keys: [keys, np.array([len(keys) // 2])],
+        partial(pick, wanted=(True, False)),
+        np.partition,
+    ),
+    "first 100": (
+        lambda keys: [keys, np.arange(100)],
+        partial(pick, wanted=(False, True)),
+        lambda keys, ranks: np.argpartition(keys, len(ranks)),
+    ),
     "relabel": (
         lambda keys: [keys],
         partial(relabel, order="sorted", wanted=NUMBERED),

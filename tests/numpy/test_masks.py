@@ -32,3 +32,16 @@ def test_place_with_the_values_that_its_mask_selected():
         np.place(x, x < 0, np.extract(x < 0, x) * 0.5)
 
     agrees_on(rectify, [(np.arange(-3.0, 3),), (np.arange(6.0),)])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4", "f8"])
+def test_packed_values_are_spread_under_a_mask(dtype):
+    def unpack(packed, mask):
+        out = np.zeros(mask.shape, packed.dtype)
+        out[mask] = packed
+        return out
+
+    random = np.random.default_rng(0)
+    for share in (0.03, 0.5, 0.97):
+        mask = random.random((700, 37)) < share
+        agrees(unpack, random.integers(1, 200, mask.sum()).astype(dtype), mask)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -254,7 +255,28 @@ def _packed(register: Value, mask: Value) -> Value:
     if has_mask_registers():
         name = f"llvm.x86.avx512.mask.compress.v{register.lanes}i{8 * register.dtype.itemsize}"
         return b.call(name, register, register.like(0), mask, returns=register.dtype, lanes=register.lanes)
-    order = b.table(_packing_orders(register.lanes)).load(mask.bitmask() * 8, 8).to(INT32)
+    return _permuted(register, mask, _packing_orders(register.lanes))
+
+
+def load_packed(memory: Pointer, offset: Value, mask: Value) -> Value:
+    """Gives neighbors in memory to the lanes that are on, in order."""
+    width = register_bytes() // memory.dtype.itemsize
+    if register_bytes() != 32 or width > min(mask.lanes, 8):
+        return memory.load(offset + ranks(mask), mask=mask)
+    pieces = []
+    for first in range(0, mask.lanes, width):
+        count = count_lanes(keep := mask.shuffle(range(first, first + width)))
+        packed = memory.load(offset, width, first_lanes(count, width))
+        pieces.append(_permuted(packed, keep, _packing_orders(width).argsort().astype(np.uint8)))
+        offset += count
+    while len(pieces) > 1:
+        pieces = [low.shuffle(range(2 * low.lanes), high) for low, high in itertools.batched(pieces, 2)]
+    return pieces[0]
+
+
+def _permuted(register: Value, mask: Value, orders: np.ndarray[Any, Any]) -> Value:
+    b = register.builder
+    order = b.table(orders).load(mask.bitmask() * 8, 8).to(INT32)
     return b.call("llvm.x86.avx2.permd", register.view(INT32), order, returns=INT32, lanes=8).view(register.dtype)
 
 

@@ -146,6 +146,8 @@ class LoopEmitter:
                         self._access_together(groups[statement])
                 case Compute(element, operands) if element.node.op != "literal" or not element.at:
                     self.values[element] = compute(self.b, element.node, narrowed(self, element.node, operands))
+                case Load(element) if found := self._packed_at(element):
+                    self.values[element] = across.load_packed(self.memory[element.node], found[0], found[1].mask)
                 case Load(element) | Compute(element):
                     self.values[element] = across.load(place := self.place(element), self.lanes)
                     if element not in trailing:
@@ -192,15 +194,21 @@ class LoopEmitter:
             store_group(place, [self.values[store.value] for store in group if isinstance(store, Store)], self.lanes)
         prefetch(self, group[0].element, place)
 
+    def _packed_at(self, element: Element) -> tuple[Value, _Packed] | None:
+        """If the lanes that are on have neighbors in memory: the offset of the first, and their run's position."""
+        for run, packed in self._packed.items():
+            stride, rest = sizes.split(self.offset(element), run)
+            if stride == 1 and packed.mask is self.lanes.mask and (start := self.size(rest)).lanes == 1:
+                return start + packed.first, packed
+        return None
+
     def _store(self, store: Store) -> None:
-        value, offset = self.values[store.value], self.offset(store.element)
-        for run, (first, mask, stop) in self._packed.items():
-            stride, rest = sizes.split(offset, run)
-            plain = stride == 1 and store.combiner == "assign" and mask is self.lanes.mask
-            if plain and (start := self.size(rest)).lanes == 1:
-                spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
-                across.store_packed(self.memory[store.element.node], start + first, value, mask, spare)
-                return
+        value = self.values[store.value]
+        if store.combiner == "assign" and (found := self._packed_at(store.element)):
+            start, (first, mask, stop) = found
+            spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
+            across.store_packed(self.memory[store.element.node], start, value, mask, spare)
+            return
         with unless_streamed(self, store, place := self.place(store.element), value):
             across.store(place, value, self.lanes, store.combiner)
             prefetch(self, store.element, place)
