@@ -134,12 +134,14 @@ def test_whole_powers_and_roots_are_exact(dtype):
         assert (compiled("power", dtype)(result[chosen], 1 / exponent[chosen]) == abs(base[chosen])).all()
 
 
-@pytest.mark.parametrize("exponent", [2, 3, 2.5])
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 7, 16, -1, -2, -13, 0.5, 2.5, 15.5, -0.5, -1.5, 2.25])
 def test_constant_exponents(exponent, dtype):
-    (x,) = arguments("cbrt", dtype, 400, np.random.default_rng(2))
+    info, (x,) = np.finfo(dtype), arguments("cbrt", dtype, 200, np.random.default_rng(2))
+    edges = np.float64([info.max, info.smallest_normal, 5 * info.smallest_subnormal]) ** (1 / exponent)
+    x = np.concatenate([x, with_neighbors(np.outer(edges, 1 + info.eps * np.arange(-9, 9, 3)).ravel(), dtype)])
     actual = compile_map(lambda x: apply("power", x, x.like(exponent)), [dtype], 8)(x)
     expected = np.power(x, np.full_like(x, exponent))
-    ordinary = np.isfinite(expected) & (x != 0)
+    ordinary = np.isfinite(expected) & (expected != 0) & np.isfinite(x)
     assert_same_bits(actual[~ordinary], expected[~ordinary], [x[~ordinary]])
     with mp.workprec(120):
         for base, result in zip(x[ordinary].tolist(), actual[ordinary].tolist(), strict=True):

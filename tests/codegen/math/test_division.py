@@ -28,3 +28,11 @@ def test_constant_divisors(op, dtype):
     for divisor in extreme_values(dtype):
         actual = run_map(lambda x, divisor=divisor: apply(op, x, x.like(divisor)), x, lanes=8)
         assert_same_bits(actual, getattr(np, op)(x, divisor), [x])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+@pytest.mark.parametrize("divisor", [3, 7, 641, 86_400, 2**32 - 1, 10**18, 2**62 + 1])
+def test_dividends_next_to_a_multiple_of_a_constant(dtype, divisor):
+    multiple = random_values(dtype, 9999, np.random.default_rng(0)) // divisor * divisor
+    x = np.concatenate([multiple - 1, multiple, multiple + 1])
+    assert_same_bits(run_map(lambda x: apply("floor_divide", x, x.like(divisor)), x, lanes=8), x // divisor, [x])

@@ -40,6 +40,8 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
         # A float with more digits than the dividend never rounds a quotient up to the next whole number.
         real, whole = (FLOAT64, "u4") if a.dtype.itemsize == 4 else (FLOAT32, "i4")
         return (a.to(real) / b.to(real)).to(whole).to(a.dtype)
+    if divisor:
+        return _by_reciprocal(a, int(divisor))
     # Long division with two digits of 32 bits. The reciprocal is a little low, so no digit is ever too high:
     # the second makes up for the first, and a comparison for the second.
     reciprocal = (1 - 2.0**-50) / b.to(FLOAT64)
@@ -47,6 +49,17 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
     rest = a - high * b
     low = _whole_part(rest.to(FLOAT64) * reciprocal)
     return where(rest - low * b >= b, high + low + 1, high + low)
+
+
+def _by_reciprocal(a: Value, divisor: int) -> Value:
+    """Granlund and Montgomery's method. The reciprocal has 65 bits, and vectors multiply only 32 at a time."""
+    places = (divisor - 1).bit_length()
+    upper, lower = divmod((1 << 64 + places) // divisor + 1 - (1 << 64), 1 << 32)
+    high, low = a >> 32, a & 0xFFFFFFFF
+    first = high * lower + (low * lower >> 32)
+    second = low * upper + (first & 0xFFFFFFFF)
+    product = high * upper + (first >> 32) + (second >> 32)
+    return (product + (a - product >> 1)) >> places - 1
 
 
 def _whole_part(x: Value) -> Value:

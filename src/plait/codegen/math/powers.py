@@ -6,22 +6,52 @@ from math import inf, nan
 
 from plait.codegen.math import constants
 from plait.codegen.math.exponential import exp_of_pair
-from plait.codegen.math.floats import bits, copysign, floor, fma, isinf, layout, power_of_two, signbit, sqrt
+from plait.codegen.math.floats import bits, copysign, floor, fma, isfinite, isinf, layout, power_of_two, signbit, sqrt
 from plait.codegen.math.logarithm import log_as_pair, split_exponent
-from plait.codegen.math.precision import exact_product, polynomial
+from plait.codegen.math.precision import Pair, exact_product, polynomial
 from plait.codegen.values import Value, larger, where
+
+_MOST_FACTORS = 16
 
 
 def power(x: Value, y: Value) -> Value:
     """C's `pow`."""
     if y.literal in (2, 3):
         return x * x if y.literal == 2 else x * x * x
+    if y.literal and abs(y.literal) <= _MOST_FACTORS and 2 * y.literal % 1 == 0:
+        return _by_products(x, y.literal)
     high, low = log_as_pair(abs(x))
     product, error = exact_product(y, high)
     size = where((y == 0) | (abs(x) == 1), 1, exp_of_pair((product, fma(y, low, error))))
     whole = floor(y) == y
     odd = whole & (floor(y * 0.5) * 2 != y)
     return where((x < 0) & (x > -inf) & ~whole, nan, where(odd & signbit(x), -size, size))
+
+
+def _by_products(x: Value, exponent: float) -> Value:
+    """For a multiple of a half. The factors are pairs, so only the last product is rounded."""
+    base, count = (x, x.like(0)), round(abs(exponent))
+    if exponent % 1:
+        x = where(x == -inf, inf, x + 0.0)  # as `pow` has it, and unlike `sqrt`
+        base, count = (root := sqrt(x), fma(-root, root, x) / (root + root)), round(abs(2 * exponent))
+    if exponent < 0:
+        base = (inverse := 1 / base[0]), inverse * fma(-inverse, base[1], fma(-inverse, base[0], 1))
+
+    def operands(count: int) -> tuple[Value, Value, Value]:
+        """The power is the product of the first two, plus the third."""
+        if count == 1:
+            return base[0], x.like(1), base[1]
+        (a, a_low), (b, b_low) = raised(count // 2), raised(count - count // 2)
+        return a, b, fma(a, b_low, a_low * b)
+
+    def raised(count: int) -> Pair:
+        if count == 1:
+            return base
+        a, b, rest = operands(count)
+        return a * b, fma(a, b, -(a * b)) + rest
+
+    a, b, rest = operands(count)
+    return where((rest != 0) & isfinite(rest), fma(a, b, rest), a * b)  # the plain product has the special values
 
 
 def cbrt(x: Value) -> Value:
