@@ -22,6 +22,7 @@ from plait.compiler.picks import pick_ranks
 from plait.compiler.schedule import schedule
 from plait.compiler.simplify import simplify
 from plait.compiler.spread import spread
+from plait.compiler.stacks import unstack
 from plait.compiler.unroll import unroll
 from plait.compiler.untouched import limit_zeros
 from plait.ir.graph import Graph, Source
@@ -32,7 +33,7 @@ from plait.runtime.imports import late_import
 from plait.runtime.settings import settings
 from plait.runtime.workers import num_threads
 
-_FOR_ANY_TARGET = (split_complex, unroll, simplify, merge_columns, fold_joins)
+_FOR_ANY_TARGET = (split_complex, unroll, simplify, merge_columns, unstack, fold_joins)
 GRAPH_PASSES = (*_FOR_ANY_TARGET, limit_zeros, lighten_indices, pick_ranks, carry_payloads, parallelize, isolate)
 _RECENT_GRAPHS = 256
 

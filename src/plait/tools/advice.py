@@ -10,7 +10,7 @@ _OUTSIDE = "Move it out of the decorated function, or decorate the array work on
 _ADVICE = {
     # Fusion
     "every thread needs this total": "Two passes are the least for this. If the total is known beforehand, pass it in.",
-    "(assemble|update) is built as a whole": "If it is only reduced or sliced again, work on its parts instead.",
+    "(assemble|update) is built as a whole": "If only its parts or their totals are needed, work on the parts instead.",
     "is built as a whole": "Sorts, scans and scatters go through memory. Filter before them, or use a narrower dtype.",
     "masks and repeats would be nested": "Combine the masks with `&`, and select once.",
     "index would be nested too deeply": "Use fewer reshapes and transposes in a row.",
