@@ -74,6 +74,7 @@ def distributions(rng, n):
     yield "ten keys", uniform[rng.integers(0, 10, n)]
     yield "multiples of 2**32", rng.permutation(n) << 32
     yield "normal floats", rng.standard_normal(n)
+    yield "70% zeros", np.where(rng.random(n) < 0.7, 0, uniform)
 
 
 def targets(rng, n):

@@ -11,7 +11,18 @@ BOTH = (True, True)
 
 def some_ranks(n):
     few = np.arange(n // 20)
-    choices = [0], [n - 1], few, n - 1 - few, few[::-1] + 2, [n // 2, n // 2 - 1, n - 1], few * 19, [-3, n], []
+    choices = (
+        [0],
+        [n // 2],
+        [n - 1],
+        few,
+        n - 1 - few,
+        few[::-1] + 2,
+        [n // 2, n // 2 - 1, n - 1],
+        few * 19,
+        [-3, n],
+        [],
+    )
     return [np.array(ranks, np.int64) for ranks in choices]
 
 
@@ -27,7 +38,8 @@ def thresholds(request, monkeypatch, threads):
 def test_vectors(samples, oracle, assert_same, thresholds):
     for keys in samples(3, 16, 47, 1500):
         for ranks in some_ranks(len(keys)):
-            assert_same(pick(keys, ranks, wanted=BOTH), oracle("pick", keys, ranks))
+            for wanted in (BOTH, (True, False)):
+                assert_same(pick(keys, ranks, wanted=wanted), oracle("pick", keys, ranks), wanted)
 
 
 def test_rows(samples, oracle, assert_same, thresholds):

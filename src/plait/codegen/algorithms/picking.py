@@ -30,6 +30,8 @@ def pick(keys: Array, ranks: Array, *, wanted: tuple[bool, bool]) -> Parts:
     length = keys.shape[-1]
     if not keys.size or not ranks.size:
         return _new_parts(keys, ranks, wanted)
+    if len(ranks) == 1 and keys.size < 2 * SAMPLE_FROM and not wanted[1] and (values := _by_partition(keys, ranks)):
+        return values
     if NEAR_AN_END * len(ranks) > length or (keys.size < NUMPY_BELOW and not wanted[1]):
         return _by_sorting(keys, ranks, wanted)
     listed = sorted(ranks.tolist())
@@ -61,6 +63,15 @@ def _by_sorting(keys: Array, ranks: Array, wanted: tuple[bool, bool]) -> Parts:
         None if values is None else values.take(ranks, -1, mode="clip"),
         None if order is None else order.take(ranks, -1, mode="clip"),
     )
+
+
+def _by_partition(keys: Array, ranks: Array) -> Parts | None:
+    """NumPy's is vectorized for one rank. None for a zero or a NaN, whose bits depend on the order of ties."""
+    rank, parted = min(max(ranks.item(), 0), keys.shape[-1] - 1), keys.copy()
+    parted.partition(rank)
+    values = parted[..., rank : rank + 1].copy()
+    is_settled = keys.dtype.kind != "f" or all(abs(value) > 0 for value in values.ravel().tolist())
+    return (values, None) if is_settled else None
 
 
 # Any ranks in a long vector
