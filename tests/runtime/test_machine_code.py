@@ -100,3 +100,12 @@ def test_the_registers_of_a_long_polynomial_take_turns():
         numbers[at] = total
     steps = "".join(name[0] for name in re.findall(r"(mul|add)pd", machine_code.assembly(str(module))))
     assert "mamama" not in steps and steps.count("m") >= 20
+
+
+@x86_only
+def test_no_shuffle_takes_an_instruction_that_stalls_avx():
+    text = """define <4 x i64> @f(<4 x i8> %bytes) {
+        %three = select <4 x i1> <i1 1, i1 1, i1 1, i1 0>, <4 x i8> %bytes, <4 x i8> zeroinitializer
+        %wide = sext <4 x i8> %three to <4 x i64>
+        ret <4 x i64> %wide }"""
+    assert "extrq" not in machine_code.assembly(text)

@@ -32,6 +32,8 @@ _emit_to_memory = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 _CPU, _FEATURES = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+# LLVM would use these for some shuffles of bytes. They have no AVX form, so each stalls amid wide registers.
+_FEATURES = _FEATURES.replace("+sse4a", "-sse4a")
 
 # By whether they optimize. They are kept because they are slow to warm up.
 _idle_machines: dict[bool, list[Any]] = {False: [], True: []}
