@@ -318,6 +318,12 @@ class Pointer:
             alignment = f"{CACHE_LINE}, !nontemporal !{{i32 1}}" if streaming else self.dtype.itemsize
             self.builder.emit(f"store {cells}, ptr {self._offset(offset)}, align {alignment}")
 
+    def copy_to(self, target: Pointer, count: Value) -> None:
+        """The two must not overlap. A count that turns out to be a constant costs no call."""
+        size = count * self.dtype.itemsize
+        arguments = [("ptr", target.name), ("ptr", self.name), (size.type, size.name), ("i1", "false")]
+        self.builder.emit(self.builder.declare_call("llvm.memcpy.p0.p0.i64", "void", arguments))
+
     def prefetch(self, offset: Operand = 0, *, write: bool = False) -> None:
         """Asks for a cache line. Any address is allowed."""
         arguments = [("ptr", self._offset(offset)), ("i32", str(int(write))), ("i32", "3"), ("i32", "1")]

@@ -1,6 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 from differential import agrees
+
+import plait
 
 
 @pytest.mark.parametrize(("wide", "narrow"), [("i8", "i4"), ("i8", "i2"), ("i4", "u1")])
@@ -70,3 +74,12 @@ def test_narrow_elements_beside_a_forbidden_page(run_python):
         print("safe")
     """
     assert run_python(program) == "safe"
+
+
+def test_a_tail_of_known_length_is_stored_without_a_call():
+    def colors(image):
+        return image[..., :3] * 2
+
+    image = np.random.default_rng(0).integers(0, 256, (50, 40, 4), np.uint8)
+    agrees(colors, image)
+    assert not re.search(r"callq\s+_?mem", plait.explain(colors, image).text(code=True))

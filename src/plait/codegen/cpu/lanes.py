@@ -150,7 +150,7 @@ def _copy_lanes(source: Pointer, target: Pointer, mask: Value) -> None:
         part = mask.shuffle(range(start, min(start + 64, mask.lanes))) if mask.lanes > 64 else mask
         old, new = ((memory + start).view(f"u{itemsize}") for memory in (source, target))
         with b.when(part.bitmask() & (part.bitmask() + 1) == 0):  # the first lanes, as at the end of a row
-            b.call("memmove", new, old, count_lanes(part) * itemsize)
+            old.copy_to(new, count_lanes(part))
         with b.otherwise(), _each_lane_that_is_on(part) as lane:
             new[lane] = old[lane]
 
