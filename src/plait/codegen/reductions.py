@@ -7,10 +7,11 @@ from plait.codegen.builder import Builder
 from plait.codegen.values import INT32, Value, smaller, where
 from plait.ir.graph import Node
 from plait.ir.interpreter import identity
+from plait.ir.kernel import SHORT_AXIS
 from plait.ir.primitives import BOOL, FLOAT64, INT64, LOCATORS, DType
 from plait.ir.sizes import product
 
-_PAIRWISE_FROM = 128  # up to here NumPy keeps eight running sums, and no more than we do
+_PAIRWISE_FROM = 128  # up to here NumPy keeps eight running sums
 type State = tuple[Value, ...]
 
 
@@ -20,6 +21,26 @@ def combiner_of(node: Node) -> str:
 
 def depends_on_order(node: Node) -> bool:
     return node.dtype.kind == "f" and combiner_of(node) in ("add", "multiply")
+
+
+def _is_pairwise(node: Node) -> bool:
+    """Whether NumPy adds up the terms in a tree, as it does along the last axis."""
+    shape, dtype = node.inputs[0].types[0]
+    axes = node["axes"] if node.op == "reduce" else (node["axis"],) if node.op == "reduce_segments" else ()
+    innermost = axes and node.inputs[0].op != "deal" and all(extent == 1 for extent in shape[axes[-1] + 1 :])
+    return bool(innermost) and combiner_of(node) == "add" and dtype.kind == "f"
+
+
+def _has_terms_up_to(node: Node, most: int) -> bool:
+    terms = product(node.inputs[0].shape[axis] for axis in node["axes"]) if node.op == "reduce" else None
+    return isinstance(terms, int) and terms <= most
+
+
+def running_sums(node: Node) -> int:
+    """How many must take the terms in turn, so that with plain additions none is rounded more often than in NumPy."""
+    if not _is_pairwise(node) or not _has_terms_up_to(node, _PAIRWISE_FROM) or _has_terms_up_to(node, SHORT_AXIS - 1):
+        return 1
+    return 4 if _has_terms_up_to(node, 15) else 8
 
 
 class Reducer:
@@ -35,15 +56,11 @@ class Reducer:
     @staticmethod
     def of(node: Node) -> Reducer:
         """NumPy sums pairwise along the last axis, so there a running sum would be less accurate than it is."""
-        combiner, (shape, dtype) = combiner_of(node), node.inputs[0].types[0]
-        axes = node["axes"] if node.op == "reduce" else (node["axis"],) if node.op == "reduce_segments" else ()
-        innermost = axes and node.inputs[0].op != "deal" and all(extent == 1 for extent in shape[axes[-1] + 1 :])
-        terms = product(shape[axis] for axis in axes)
-        few = node.op == "reduce" and isinstance(terms, int) and terms <= _PAIRWISE_FROM
-        if combiner == "add" and dtype.kind == "f" and innermost and not few:
+        combiner, dtype = combiner_of(node), node.inputs[0].dtype
+        if _is_pairwise(node) and not _has_terms_up_to(node, _PAIRWISE_FROM):
             return (_CompensatedSum if dtype == FLOAT64 else _WidenedSum)(combiner, dtype)
         if combiner in LOCATORS and dtype == BOOL:
-            return _FirstMatch(combiner, INT32 if isinstance(terms, int) and terms < 1 << 31 else INT64)
+            return _FirstMatch(combiner, INT32 if _has_terms_up_to(node, 2**31 - 1) else INT64)
         return Reducer.plain(combiner, dtype)
 
     def start(self, b: Builder, lanes: int, first: Value | None = None) -> State:

@@ -35,6 +35,14 @@ def test_long_sums_are_as_accurate_as_pairwise_ones(dtype, shape):
     assert np.all(abs(plait.jit(lambda x: x.sum(axis=-1), strict=True)(x) - exact) <= 4 * np.spacing(dtype(exact)))
 
 
+@pytest.mark.parametrize(("length", "roundings"), [(8, 3), (9, 4), (11, 6), (16, 4), (17, 5)])
+def test_no_term_of_a_short_row_is_rounded_more_often_than_in_numpy(length, roundings):
+    """Each addition to the one large term loses almost half an ulp, unless the small ones have met first."""
+    x = np.tile(np.where(np.eye(length), 1, 0.999 * 2.0**-24), (40, 1)).astype(np.float32)
+    totals = plait.jit(lambda x: [(x * k).sum(axis=1) / k for k in (1, 2, 4, 8, 16, 32)], strict=True)(x)
+    assert np.abs(totals - x.sum(axis=1, dtype=float)).max() <= roundings * 2.0**-24
+
+
 @pytest.mark.parametrize("special", [[np.inf], [np.inf, -np.inf], [np.nan], [1e308, 1e308], [-0.0]])
 def test_sums_keep_special_values(special):
     x = np.full(1000, -0.0)

@@ -7,7 +7,7 @@ from plait.codegen.builder import Builder
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.lanes import Lanes
 from plait.codegen.cpu.pieces import intercepts
-from plait.codegen.reductions import Reducer, State, depends_on_order
+from plait.codegen.reductions import Reducer, State, depends_on_order, running_sums
 from plait.codegen.values import Pointer, Value, larger, where
 from plait.ir.graph import Node
 from plait.ir.kernel import SHORT_AXIS, Loop
@@ -41,6 +41,8 @@ class Accumulator:
         start = self._reducer.start(b, kept, self._identity)
         self._state = [b.variable(part) for part in start]
         self._counted = b.variable(0) if spread and node.dtype == INT64 and node.op != "scan" else None
+        # Lanes that are spread are running sums enough. Otherwise further ones queue behind the state.
+        self._waiting = [] if spread else [b.variable(start[0]) for _ in range(running_sums(node) - 1)]
 
         # A sum of few terms keeps NumPy's order. One plain loop leaves such terms in the first lanes; under any
         # other loops they are noted as they come, a vector at a time if each lane has a sum of its own.
@@ -65,6 +67,8 @@ class Accumulator:
         after = self._reducer.step(before, _paired_up(value, lanes) if self._pairs_up else value, ordinal)
         if self.spread and lanes.mask is not None and not self._pairs_up:
             after = tuple(where(lanes.mask, new, old) for new, old in zip(after, before, strict=True))
+        for waiting in self._waiting:
+            after, waiting.value = (waiting.value,), after[0]
         self.state = after
         if self._noted:
             count, terms = self._noted
@@ -97,7 +101,7 @@ class Accumulator:
     def _merged(self) -> State:
         state = self.state
         if not self.spread:
-            return state
+            return (_add_in_a_tree([*state, *(each.value for each in self._waiting)]),) if self._waiting else state
         merged = [self._b.variable(part) for part in self._reducer.across_lanes(state)]
         if self._counted and self._reducer.combiner == "add":
             merged[0].value += self._counted.value
@@ -125,6 +129,11 @@ class Accumulator:
             partial[_COUNT] = self._noted[0].value if self._noted else SHORT_AXIS
         if self._noted:
             (partial + _TERMS).view(self._node.dtype)[0] = self._noted[1].load(0, SHORT_AXIS - 1)
+
+
+def _add_in_a_tree(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return _add_in_a_tree(terms[:half]) + _add_in_a_tree(terms[half:]) if half else terms[0]
 
 
 def _paired_up(terms: Value, lanes: Lanes) -> Value:
