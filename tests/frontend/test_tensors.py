@@ -196,6 +196,7 @@ def test_what_numpy_cannot_view_is_refused():
         "BFloat16": torch.ones(2, dtype=torch.bfloat16),
         "Sparse": torch.ones(2).to_sparse(),
         "meta": torch.ones(2, device="meta"),
+        "ZeroTensor": torch._efficientzerotensor(4)[2:],
         "resolve_conj": torch.ones(2, dtype=torch.cfloat).conj(),
     }
     for cause, tensor in refused.items():
@@ -210,7 +211,7 @@ def test_torch_func_is_refused_only_where_it_would_have_to_see_inside():
     leaf = x.clone().requires_grad_()
     for _ in range(2):
         for transform in torch.func.grad, torch.func.vmap, torch.func.jacrev, torch.func.functionalize:
-            for function in total, lambda y: total(y[1:]):
+            for function in total, lambda y: total(y[1:]), lambda y: total.submit(y[1:]).result():
                 with pytest.raises(TypeError, match=r"torch\.func transform"):
                     transform(function)(x)
         for constant in x, leaf:

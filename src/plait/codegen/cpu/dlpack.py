@@ -39,7 +39,7 @@ def exchange_of(tensor_type: type) -> Exchange | None:
     return Exchange(abi.read(table + _DESCRIBE), abi.read(table + _ADOPT))
 
 
-def view_as_array(describe: Value, tensor: Value, made: Variable, refuse_if: Refuse) -> Value:
+def view_as_array(describe: Value, tensor: Value, storage_offset: Value, made: Variable, refuse_if: Refuse) -> Value:
     """Gives whether it holds floats. Its base is the tensor, which does not keep its memory from being replaced."""
     b = tensor.builder
     record, strides, dtype = b.stack(UINT8, _TENSOR_BYTES).address, b.stack(INT64, MOST_AXES), b.variable(0)
@@ -49,7 +49,8 @@ def view_as_array(describe: Value, tensor: Value, made: Variable, refuse_if: Ref
         with b.when(code == own_code):
             dtype.value = known_object(b, each)
     refuse_if((field(record, _DEVICE, INT32) != _CPU) | (dtype.value == 0) | (ndim > MOST_AXES))
-    refuse_if(field(record, _DATA) == 0)  # an empty tensor, or one with no memory
+    # An empty tensor has no address. One with no memory, as under `functionalize`, has its offset for an address.
+    refuse_if((field(record, _DATA) == 0) | (field(record, _DATA) == storage_offset * _itemsize(code.to(INT64))))
     with b.loop(0, ndim.to(INT64)) as axis:
         strides[axis] = field(record, _STRIDES).pointer(INT64)[axis] * _itemsize(code.to(INT64))
     layout = ndim, field(record, _SHAPE), strides, field(record, _DATA) + field(record, _OFFSET)

@@ -197,7 +197,10 @@ class _Writer:
             refuse_if(~ArrayObject(value).is_ndarray)
             made.value = new_reference(value)
         with b.otherwise():
-            is_float = dlpack.view_as_array(self._address(self._exchange.describe), value, made, refuse_if)
+            refuse_if((boxed := call_object(self._object(torch.Tensor.storage_offset), value)) == 0)
+            offset = b.call("PyLong_AsLong", boxed)
+            release(boxed)
+            is_float = dlpack.view_as_array(self._address(self._exchange.describe), value, offset, made, refuse_if)
             # DLPack says nothing of gradients, or of a negation that has been put off.
             false = known_object(b, False)
             with b.when(is_float):
