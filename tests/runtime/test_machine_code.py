@@ -1,4 +1,5 @@
 import ctypes
+import os
 import re
 import threading
 
@@ -44,6 +45,40 @@ def test_a_failure_on_the_thread_is_raised_by_the_caller(monkeypatch):
     monkeypatch.setattr(machine_code, "_emit_to_memory", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         Compilation(chain(32), threaded=True).result()
+
+
+def test_ctrl_c_anywhere_in_a_compilation_does_no_harm(run_python):
+    """It strikes as each function of llvmlite's is entered, among them the one that releases its lock."""
+    program = """
+        import faulthandler, gc, itertools, sys, threading
+        from plait.runtime.loader import Compilation, Library
+        faulthandler.dump_traceback_later(30, exit=True)
+        sys.unraisablehook = lambda _: None
+        def strike(frame, event, _):
+            global countdown
+            is_open = frame.f_code.co_name != "detach"  # llvmlite has just freed what that would mark as free
+            if "llvmlite" in frame.f_code.co_filename and is_open and (countdown := countdown - 1) == -1:
+                raise KeyboardInterrupt
+        def compile(number):
+            libraries.append(Library(Compilation(f"define i64 @f() {{ ret i64 {number} }}", threaded=True)))
+        libraries = []
+        compile(-1), gc.freeze()
+        for number in itertools.count():
+            countdown = number
+            try:
+                sys.settrace(strike)
+                compile(number)
+            except KeyboardInterrupt:
+                pass
+            sys.settrace(None)
+            gc.collect()
+            (other := threading.Thread(target=compile, args=[number])).start()
+            other.join()
+            if countdown >= 0:
+                break
+        print(number > 50)
+    """
+    assert run_python(program, PLAIT_CACHE_DIR=os.devnull) == "True"
 
 
 def test_a_fork_and_the_exit_wait_for_llvm(run_python, tmp_path):

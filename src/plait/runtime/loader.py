@@ -8,7 +8,7 @@ from collections.abc import Container
 
 import llvmlite.binding as llvm
 
-from plait.runtime.machine_code import LLVM_LOCK, Compilation, target_machine
+from plait.runtime.machine_code import LLVM_LOCK, Compilation, target_machine, without_llvm_lock
 
 RECENT_LIBRARIES = 128
 
@@ -29,6 +29,7 @@ class Library:
     would take to be within 2 GB.
     """
 
+    @without_llvm_lock()
     def __init__(self, *parts: str | Compilation, shared: Container[str] = ()) -> None:
         compilations = [Compilation(part) if isinstance(part, str) else part for part in parts]
         imports = dict.fromkeys(name for each in compilations for name in each.imports if name not in shared)

@@ -31,13 +31,14 @@ _emit_to_memory = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+_TARGET = llvm.Target.from_default_triple()
 _CPU, _FEATURES = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 # LLVM would use these for some shuffles of bytes. They have no AVX form, so each stalls amid wide registers.
 _FEATURES = _FEATURES.replace("+sse4a", "-sse4a")
 
 # By whether they optimize. They are kept because they are slow to warm up.
 _idle_machines: dict[bool, list[Any]] = {False: [], True: []}
-_compiling = 0
+_compiling: set[object] = set()
 
 
 @functools.cache
@@ -46,8 +47,7 @@ def host_features() -> frozenset[str]:
 
 
 def target_machine(cpu: str = _CPU, features: str = _FEATURES, *, optimize: bool = True) -> Any:
-    target = llvm.Target.from_default_triple()
-    return target.create_target_machine(cpu, features, opt=2 * optimize, reloc="pic", codemodel="small")
+    return _TARGET.create_target_machine(cpu, features, opt=2 * optimize, reloc="pic", codemodel="small")
 
 
 @contextlib.contextmanager
@@ -55,9 +55,11 @@ def _borrowed_machine(optimize: bool) -> Iterator[Any]:
     idle = _idle_machines[optimize]
     with LLVM_LOCK:
         machine = idle.pop() if idle else target_machine(optimize=optimize)
-    with _chains_interleaved():
-        yield machine
-    idle.append(machine)
+    try:
+        with _chains_interleaved():
+            yield machine
+    finally:
+        idle.append(machine)
 
 
 @contextlib.contextmanager
@@ -66,17 +68,43 @@ def _chains_interleaved() -> Iterator[None]:
 
     The option is the whole process's, and Numba shares it, so it is set only while plait compiles.
     """
-    global _compiling
-    with LLVM_LOCK:
-        _compiling += 1
-        llvm.set_option("", "-misched-regpressure=false")
+    token = object()
     try:
+        _compiling.add(token)
+        _set_scheduling()
         yield
     finally:
-        with LLVM_LOCK:
-            _compiling -= 1
-            if not _compiling:
-                llvm.set_option("", "-misched-regpressure=true")
+        _compiling.discard(token)
+        _set_scheduling()
+
+
+def _set_scheduling() -> None:
+    with LLVM_LOCK:
+        llvm.set_option("", f"-misched-regpressure={int(not _compiling)}")
+
+
+def _forget_compilations() -> None:
+    _compiling.clear()
+    _set_scheduling()
+
+
+host.in_forked_child(_forget_compilations)
+
+
+@contextlib.contextmanager
+def without_llvm_lock() -> Iterator[None]:
+    """Ctrl-C can strike between llvmlite's `acquire` and its `release`. Other threads would then wait for good."""
+    try:
+        _drop_llvm_lock()
+        yield
+    finally:
+        _drop_llvm_lock()
+
+
+def _drop_llvm_lock() -> None:
+    with contextlib.suppress(RuntimeError):
+        while True:
+            LLVM_LOCK.release()
 
 
 @functools.cache
@@ -89,17 +117,26 @@ def _passes() -> Any:
     return passes
 
 
+@functools.lru_cache(32)
+def _triple_and_layout(machine: Any) -> tuple[str, str]:
+    """Seldom, since llvmlite frees a string twice if Ctrl-C strikes just after the first time."""
+    return machine.triple, str(machine.target_data)
+
+
 @contextlib.contextmanager
 def parsed(text: str, machine: Any, *, optimize: bool = True) -> Iterator[Any]:
     """The module, in a context of its own because a context keeps every constant it saw."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
+    context = llvm.ffi.lib.LLVMPY_ContextCreate()  # with no finalizer, which after Ctrl-C could run before the module's
+    with llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = _triple_and_layout(machine)
+        if llvm.ffi.lib.LLVMPY_VerifyModule(module, None):  # with no string, for the same reason
+            module.verify()
         if optimize:
             # llvmlite leaks 1.5 kB for each builder, but a run leaves dangling callbacks in one.
             with llvm.create_pipeline_tuning_options() as tuning, llvm.create_pass_builder(machine, tuning) as builder:
                 _passes().run(module, builder)
         yield module
+    llvm.ffi.lib.LLVMPY_ContextDispose(context)
 
 
 def assembly(text: str, machine: Any = None) -> str:
@@ -162,6 +199,7 @@ class Compilation:
     The caller parses the text. That takes many short calls, after each of which a thread would wait for the GIL.
     """
 
+    @without_llvm_lock()
     def __init__(self, text: str, *, optimize: bool = True, threaded: bool = False) -> None:
         self.imports = _imports(text)
         self._thread: threading.Thread | None = None
@@ -191,6 +229,7 @@ class Compilation:
     def running(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
+    @without_llvm_lock()
     def result(self) -> bytes:
         if self._thread:
             self._thread.join()
