@@ -1,12 +1,11 @@
 """A just-in-time compiler for NumPy code, masks, sorts and scatters included."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from plait._version import __version__ as __version__
-from plait.runtime.imports import importing as _importing
+from plait.runtime import imports as _imports
 
-with _importing():
+with _imports.importing():
     from plait.frontend.jit import FallbackError, jit, stats
     from plait.runtime.devices import FallbackWarning, KeepOnHost, device_of, devices, to_device
     from plait.runtime.gpu import DeviceError
@@ -77,8 +76,8 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"plait.{name}")
+        return _imports.late_import(f"plait.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'plait' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"plait.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(_imports.late_import(f"plait.{_HOMES[name]}"), name)
     return value

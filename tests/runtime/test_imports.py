@@ -43,3 +43,41 @@ def test_the_library_that_is_opened_ahead_is_the_one_that_llvmlite_loads(run_pyt
         print(handle == llvmlite.binding.ffi.lib._handle)
     """
     assert run_python(program) == "True"
+
+
+def test_an_import_that_ctrl_c_cuts_short_can_be_tried_again(run_python):
+    program = """
+        import sys, numpy as np, plait
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "bytecode.cfg" or name == "llvmlite.binding.module":
+                    if name not in struck:
+                        struck.append(name)
+                        raise KeyboardInterrupt
+        struck, function = [], plait.jit(lambda x: x + 1, strict=True)
+        sys.meta_path.insert(0, Interrupter())
+        for _ in range(3):
+            try:
+                print(function(np.ones(1)))
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert run_python(program).split() == ["interrupted", "interrupted", "[2.]"]
+
+
+def test_a_fork_waits_for_each_late_import(run_python):
+    """So none may take the lock of `logging`, which the fork holds by then."""
+    program = """
+        import logging, sys, numpy as np, plait
+        from plait.runtime import host
+        class Watcher:
+            def find_spec(self, name, *_):
+                if name.startswith("plait") and not host.IMPORTING._is_owned():
+                    print(name)
+        sys.meta_path.insert(0, Watcher())
+        get_logger = logging.getLogger
+        logging.getLogger = lambda name=None: (str(name).startswith("plait") and print(name), get_logger(name))[1]
+        plait.jit(lambda x: np.sort(x), strict=True).submit(np.ones(2)).result()
+        plait.grad(lambda x: x.sum())(np.ones(2)), plait.ids.cumsum(np.arange(2)), plait.Engine(1).close()
+    """
+    assert run_python(program) == ""

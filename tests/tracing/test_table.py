@@ -22,3 +22,22 @@ def test_a_search_finds_every_rule_that_is_imported_late(run_python):
         print([function for key, (function, _) in found.items() if key not in early and not _may_be_unread(function)])
     """
     assert run_python(program) == "[]"
+
+
+def test_no_rule_comes_from_half_a_module(run_python):
+    program = """
+        import numpy as np, plait
+        from plait.tracing.table import implements
+        class Interrupting(dict):
+            def __setitem__(self, key, entry):
+                super().__setitem__(key, entry)
+                if entry[0] is np.concatenate:
+                    implements.entries = dict(self)
+                    raise KeyboardInterrupt
+        implements.entries = Interrupting(implements.entries)
+        try:
+            implements.get(np.concatenate)
+        except KeyboardInterrupt:
+            print(plait.jit(lambda x: np.concatenate([x, x]), strict=True)(np.ones(1)))
+    """
+    assert run_python(program) == "[1. 1.]"

@@ -15,7 +15,7 @@ from plait.compiler import Target
 from plait.frontend import calls, replay, transfers  # noqa: F401  # `calls` brings in NumPy's rules
 from plait.frontend.footprints import Footprints, listener
 from plait.frontend.replay import MISS
-from plait.runtime import counters, host
+from plait.runtime import counters
 from plait.runtime.devices import check_name, warn_of_fallback
 from plait.runtime.imports import late_import, start_opening_llvm
 from plait.runtime.mirrors import Visit
@@ -96,13 +96,6 @@ def _scale(value: Any) -> Hashable:
     return id(value if kind is bool else kind)  # a flag such as `verbose` often decides the level
 
 
-@functools.cache
-def _submitter() -> Callable[..., Future[Any]]:
-    from plait.frontend.submit import submit  # `import plait` should not wait for the engine
-
-    return submit
-
-
 def _of_the_function(name: str) -> property:
     return property(
         lambda self: getattr(self.__wrapped__, name), lambda self, new: setattr(self.__wrapped__, name, new)
@@ -146,7 +139,8 @@ class Jitted[**P, R](Decorated):
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[R]:
         """Starts the call, after the earlier ones whose memory it conflicts with. An argument may be a future."""
-        return _submitter()(self, args, kwargs)
+        future: Future[R] = late_import("plait.frontend.submit").submit(self, args, kwargs)
+        return future
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         function = self.__wrapped__
@@ -176,9 +170,7 @@ class Jitted[**P, R](Decorated):
         return twin
 
     def _call_with_tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with host.IMPORTING:
-            from plait.frontend import tensors
-
+        tensors = late_import("plait.frontend.tensors")
         twin, kinds = self._twin("tensors", self.__wrapped__), _kinds(args, kwargs)
         if kinds not in self._replays and len(self._replays) < MOST_KINDS and not settings().disable:
             self._install(kinds, tensors.shortcut(twin))

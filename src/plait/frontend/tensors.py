@@ -24,7 +24,8 @@ from plait.codegen.cpu.tensor_calls import Hooks, compile_call
 from plait.frontend.fingerprints import fingerprint
 from plait.frontend.jit import Jitted
 from plait.frontend.replay import MISS, Replay
-from plait.runtime import abi, host, trees
+from plait.runtime import abi, trees
+from plait.runtime.imports import late_import
 from plait.runtime.tensor_writes import note_write, owner_of
 from plait.tracing.context import Fixed
 
@@ -58,10 +59,7 @@ def call(twin: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
         with temporarily_clear_interpreter_stack():
             return call(twin, args, kwargs)
     if is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        with host.IMPORTING:
-            from plait.frontend import autograd  # it brings in the transforms
-
-        return autograd.call(twin, args, kwargs)
+        return late_import("plait.frontend.autograd").call(twin, args, kwargs)  # it brings in the transforms
 
     made = {id(tensor): (tensor, tensor.numpy()) for tensor in tensors if not tensor.is_cuda}
     args, kwargs = trees.replaced((args, kwargs), lambda leaf: leaf, made)

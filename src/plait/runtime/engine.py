@@ -7,7 +7,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Self, TypeVar
+from typing import Self
 
 from plait.runtime.scheduler import Scheduler
 from plait.runtime.settings import MOST_THREADS
@@ -15,8 +15,6 @@ from plait.runtime.tasks import DeadlockError, Task, Variable
 from plait.runtime.workers import num_threads
 
 __all__ = ["DeadlockError", "Engine", "Variable"]
-
-R = TypeVar("R")
 
 
 class Engine:
@@ -35,7 +33,7 @@ class Engine:
     def variable(self) -> Variable:
         return Variable(self._scheduler)
 
-    def push(
+    def push[R](
         self, task: Callable[[], R], reads: Iterable[Variable] = (), writes: Iterable[Variable] = (), priority: int = 0
     ) -> Future[R]:
         """Runs `task()` in a copy of the caller's context. Of the tasks that may start, the highest priority does."""

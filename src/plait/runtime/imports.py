@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,23 @@ from plait.runtime import host
 def importing() -> Iterator[None]:
     """Puts off forks, and the collector, which would spend a tenth of the time to find no garbage."""
     with host.IMPORTING:
-        collecting = gc.isenabled()
+        collecting, earlier = gc.isenabled(), set(sys.modules)
         try:
             gc.disable()
             yield
+        except BaseException:
+            _forget_orphans(set(sys.modules) - earlier)
+            raise
         finally:
             if collecting:
                 gc.enable()
+
+
+def _forget_orphans(modules: set[str]) -> None:
+    """After Ctrl-C, Python forgets half a package but keeps its modules, which the next try would not give it."""
+    for name in sorted(modules):
+        if (package := name.rpartition(".")[0]) and package not in sys.modules:
+            sys.modules.pop(name, None)
 
 
 @functools.cache

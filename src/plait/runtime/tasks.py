@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from concurrent.futures._base import PENDING
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from plait.runtime import host
 from plait.runtime.ordering import History
@@ -21,13 +21,16 @@ from plait.runtime.ordering import History
 if TYPE_CHECKING:
     from plait.runtime.scheduler import Scheduler
 
-R = TypeVar("R")
-log = logging.getLogger("plait")
 _clock = itertools.count()  # orders the pushes, and the moments at which failures are seen
 
 
 class DeadlockError(RuntimeError):
     """A task began a wait that could never end."""
+
+
+def log_error(message: str, error: BaseException) -> None:
+    """It gets the logger late: a fork takes the lock of `logging`, and then waits for this module's import."""
+    logging.getLogger("plait").error(message, exc_info=error)
 
 
 class Failure:
@@ -62,7 +65,7 @@ class Failure:
 
     def log_if_unseen(self) -> None:
         if not self.seen:
-            log.error("a task failed, and no wait raised its error", exc_info=self.see())
+            log_error("a task failed, and no wait raised its error", self.see())
 
     __del__ = log_if_unseen
 
@@ -106,7 +109,7 @@ class _Monitor(_thread.RLock):  # type: ignore[misc]
                 alarm.release()
 
 
-class Task(Future[R]):
+class Task[R](Future[R]):
     _state, _result, _exception = PENDING, None, None
     failure: Failure | None = None
     sleepers: tuple[threading.Lock, ...] = ()

@@ -17,6 +17,7 @@ from plait.derivatives.tangents import DerivativeError, Missing, Tangent, variab
 from plait.ir import ops
 from plait.ir.graph import Node, Source
 from plait.ir.sizes import Shape
+from plait.runtime.imports import late_import
 from plait.tracing.array import LazyArray
 from plait.tracing.context import current
 from plait.tracing.journal import leaves
@@ -76,7 +77,8 @@ class Level[Carrier]:
         return storage.held is not None and storage.held.array in self._carried
 
     def _tangents(self, nodes: Sequence[Node]) -> list[Tangent]:
-        from plait.derivatives.forward import tangents_of  # only a process that differentiates waits for the rules
+        late_import("plait.derivatives.forward")  # only a process that differentiates waits for the rules
+        from plait.derivatives.forward import tangents_of
 
         trace, incoming = current(), dict[Node, Carrier | Missing | None](self._variables)
         for known, parameter in trace.segment.parameters.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import types
 from collections.abc import Callable, Hashable
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from plait.runtime import host
 from plait.runtime.imports import late_import
 from plait.tracing.context import Declined
 
@@ -57,13 +57,17 @@ class Table:
 
     def get(self, function: Any) -> Rule | None:
         key = _key(function)
-        while self.unread and key not in self.entries and _may_be_unread(function):
-            with host.IMPORTING:  # so that no other thread takes a module as read too soon
-                for module in self.unread[:1]:
-                    late_import(module)
-                    self.unread.remove(module)
+        while self.unread and (module := self._next_to_read(function, key)):
+            late_import(module)
+            with contextlib.suppress(ValueError):  # another thread has read it too
+                self.unread.remove(module)
         entry = self.entries.get(key)
         return entry[1] if entry else None
+
+    def _next_to_read(self, function: Any, key: Hashable) -> str | None:
+        if entry := self.entries.get(key):  # perhaps from half a module: another thread's, or one that Ctrl-C cut short
+            return home if (home := entry[1].__module__) in self.unread else None
+        return next(iter(self.unread), None) if _may_be_unread(function) else None
 
 
 def _may_be_unread(function: Any) -> bool:
