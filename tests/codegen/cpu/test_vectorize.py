@@ -7,7 +7,7 @@ import pytest
 from differential import agrees, agrees_on
 
 import plait
-from plait.codegen.cpu.vectorize import register_bytes
+from plait.codegen.cpu.lanes import register_bytes
 
 rng = np.random.default_rng(0)
 

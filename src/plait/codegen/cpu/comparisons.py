@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from plait.codegen.cpu.cursor import Cursor
 from plait.codegen.values import INT32, Value, intrinsic, larger, smaller
 from plait.ir.graph import Node
 from plait.ir.kernel import Element
 from plait.ir.primitives import INT64
 
-if TYPE_CHECKING:
-    from plait.codegen.cpu.loops import LoopEmitter
-
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
-def narrowed(emitter: LoopEmitter, node: Node, operands: Sequence[Element]) -> list[Value]:
+def narrowed(cursor: Cursor, node: Node, operands: Sequence[Element]) -> list[Value]:
     """The values of `operands`, or cheaper ones for which `node` gives the same."""
-    values, width = [emitter.values[operand] for operand in operands], emitter.lanes.width
+    values, width = [cursor.values[operand] for operand in operands], cursor.lanes.width
     if node.op in _COMPARISONS and all(value.dtype == INT64 for value in values):
         for ramp, bound in ((0, 1), (1, 0)):
-            if values[bound].lanes == 1 and (first := emitter.first_of_ramp(operands[ramp])) is not None:
+            if values[bound].lanes == 1 and (first := cursor.first_of_ramp(operands[ramp])) is not None:
                 distance = smaller(larger(intrinsic("ssub.sat", values[bound], first), -1), width)
-                values[ramp], values[bound] = emitter.b.vector(range(width), INT32), distance.to(INT32).splat(width)
+                values[ramp], values[bound] = cursor.b.vector(range(width), INT32), distance.to(INT32).splat(width)
                 break
     return values

@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from plait.codegen.cpu.lanes import Lanes, Place, load_masked, store_masked
+from plait.codegen.cpu.lanes import WIDEST_SHUFFLED_STRIDE, Lanes, Place, load_masked, store_masked
 from plait.codegen.cpu.pieces import straight_element
-from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE
 from plait.codegen.values import Value
 from plait.ir import sizes
 from plait.ir.kernel import Load, Statement, Store

@@ -18,7 +18,7 @@ from plait.codegen.cpu.streaming import end_streams
 from plait.codegen.cpu.support import parallel
 from plait.codegen.cpu.vectorize import MODEL_LANES, Vectorizer, collapse, is_predicate, only_inner_loop, own_cost
 from plait.codegen.reductions import Reducer
-from plait.codegen.values import Pointer, Value, larger, smaller, where
+from plait.codegen.values import CACHE_LINE, Pointer, Value, larger, smaller, where
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import (
@@ -192,7 +192,7 @@ class KernelCode:
         for node in self._kernel.written:
             if node.op == "deal":  # its buffer has room for a vector past each table
                 table = emitter.memory[node] + chunk * emitter.size(self._plan.buffers[node].strides[0])
-                [identity] = Reducer.plain(node["combiner"], node.dtype).start(b, 64 // node.dtype.itemsize)
+                [identity] = Reducer.plain(node["combiner"], node.dtype).start(b, CACHE_LINE // node.dtype.itemsize)
                 with b.loop(0, emitter.size(sizes.product(node.shape[1:])), identity.lanes) as at:
                     table[at] = identity
 
@@ -210,8 +210,8 @@ class KernelCode:
             if isinstance(count, int) and count * dtype.itemsize <= room:
                 emitter.scratch[element], room = emitter.b.stack(dtype, count), room - count * dtype.itemsize
             else:
-                heap.append(emitter.b.call("malloc", emitter.size(count * dtype.itemsize + 63)))
-                emitter.scratch[element] = ((heap[-1] + 63) & -64).pointer(dtype)
+                heap.append(emitter.b.call("malloc", emitter.size(count * dtype.itemsize + CACHE_LINE - 1)))
+                emitter.scratch[element] = ((heap[-1] + (CACHE_LINE - 1)) & -CACHE_LINE).pointer(dtype)
         return heap
 
     def _resume(self, emitter: LoopEmitter, frame: Pointer, first: Value, end: Value) -> Value:

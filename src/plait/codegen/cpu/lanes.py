@@ -12,12 +12,20 @@ import numpy as np
 
 from plait.codegen import elementwise
 from plait.codegen.builder import Builder, Variable
-from plait.codegen.cpu.vectorize import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
 from plait.codegen.values import INT32, Pointer, Value, intrinsic, smaller, where
 from plait.ir.primitives import BOOL, INT64
 from plait.runtime.machine_code import host_features
 
+WIDEST_SHUFFLED_STRIDE = 4
 _PAGE = 4096  # bytes, at the least
+
+
+def has_mask_registers() -> bool:
+    return "avx512bw" in host_features()
+
+
+def register_bytes() -> int:
+    return 64 if has_mask_registers() else 32 if "avx2" in host_features() else 16
 
 
 class Lanes(NamedTuple):
@@ -163,7 +171,7 @@ def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") ->
         def store_one(at: Value, one: Value) -> None:
             store(Place(memory, at, at.like(0)), one, Lanes(), combiner)
 
-        for_each_lane(lanes, store_one, _offsets(place, lanes.width), value)
+        _for_each_lane(lanes, store_one, _offsets(place, lanes.width), value)
         return
     if combiner != "assign":
         value = elementwise.apply(combiner, load(place, lanes), value)
@@ -175,21 +183,18 @@ def store(place: Place, value: Value, lanes: Lanes, combiner: str = "assign") ->
 
 
 def store_masked(memory: Pointer, offset: Value, value: Value, mask: Value | None) -> None:
-    """If LLVM 22 knows that one lane is on, it stores a narrowed integer at its old width (llvm-project#179489).
-
-    So the mask is made to depend on something that is always true, but that LLVM cannot know.
-    """
     if mask is not None and mask.lanes > 1 and _lacks_masks(memory):
         spilled = memory.builder.stack(memory.dtype, mask.lanes)
         spilled[0] = value.splat(mask.lanes)
         _copy_lanes(spilled, memory + offset, mask)
         return
     if mask is not None and mask.lanes > 1 and memory.dtype.kind != "f" and memory.dtype.itemsize < 8:
-        mask &= memory.address != 0
+        # If LLVM 22 knows that one lane is on, it stores a narrowed integer at its old width (llvm-project#179489).
+        mask &= memory.address != 0  # always true, but LLVM cannot know
     memory.store(offset, value, mask)
 
 
-def for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) -> None:
+def _for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) -> None:
     """Emits `action` for the lanes that are on, in order, with that lane of each vector."""
     b = vectors[0].builder
     spilled = [b.stack(vector.dtype, lanes.width) for vector in vectors]
@@ -221,7 +226,7 @@ def append_lanes(memory: Pointer, length: Variable, value: Value, lanes: Lanes) 
         memory[length.value] = one
         length.value += 1
 
-    for_each_lane(lanes, append, value)
+    _for_each_lane(lanes, append, value)
 
 
 def store_packed(memory: Pointer, offset: Value, value: Value, mask: Value, spare: Value) -> None:

@@ -11,17 +11,18 @@ from typing import NamedTuple
 from plait.codegen.builder import Builder, Variable
 from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.comparisons import narrowed
+from plait.codegen.cpu.cursor import Cursor, Packed
 from plait.codegen.cpu.folds import Accumulator
 from plait.codegen.cpu.interleaving import interleaved, load_group, store_group
-from plait.codegen.cpu.lanes import Lanes, Place
+from plait.codegen.cpu.lanes import Lanes, Place, has_mask_registers
 from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_mask
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch, trailing_loads
 from plait.codegen.cpu.short_rows import ShortRows
 from plait.codegen.cpu.streaming import end_of_head, store_to_align, unless_streamed
-from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, has_mask_registers, is_predicate, tail_lanes
+from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
-from plait.codegen.statements import compute, evaluate
+from plait.codegen.statements import compute
 from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
 from plait.ir import sizes
 from plait.ir.graph import Node
@@ -31,7 +32,6 @@ from plait.ir.kernel import (
     Element,
     Keep,
     Load,
-    Loaded,
     Loop,
     Number,
     Recall,
@@ -43,18 +43,10 @@ from plait.ir.kernel import (
 )
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL, INT64, LONGEST_RUN
-from plait.ir.sizes import Atom, Index, Size, Varying
+from plait.ir.sizes import Atom, Index, Varying
 
 TILE_ROWS = 32
 _LONG_SEARCH = 256
-
-
-class _Packed(NamedTuple):
-    """The position of a run under a mask: the lanes that are on have the numbers from `first` up."""
-
-    first: Value
-    mask: Value
-    stop: Value
 
 
 class Position(NamedTuple):
@@ -64,70 +56,17 @@ class Position(NamedTuple):
     stop: Value
 
 
-class LoopEmitter:
+class LoopEmitter(Cursor):
     def __init__(
-        self,
-        b: Builder,
-        plan: Plan,
-        vectorizer: Vectorizer,
-        memory: Mapping[Node, Pointer],
-        known: dict[Atom, Value],
+        self, b: Builder, plan: Plan, vectorizer: Vectorizer, memory: Mapping[Node, Pointer], known: dict[Atom, Value]
     ) -> None:
-        self.b, self.plan, self.memory = b, plan, memory
-        self._vectorizer, self.widths = vectorizer, vectorizer.lanes
-        self.atoms = known  # for the variable that runs across the lanes, its value in the first
-        self.values: dict[Element, Value] = {}
-        self.definitions: dict[Element, Load | Number | Compute] = {}
+        super().__init__(b, plan, vectorizer.lanes, memory, known)
         self.accumulators: dict[Element, Accumulator] = {}
         self.positions: dict[Varying, Position] = {}
         self.scratch: dict[Element, Pointer] = {}
-        self.shares: dict[Loop, Callable[[], tuple[Value, Value]]] = {}  # of inner loops that chunks divide
-        self.lanes = Lanes()
-        self.nest: list[Loop] = []
-        self.may_stream, self.streams = True, False
-        self._across: Varying | None = None
+        self._vectorizer = vectorizer
         self._empty_streaks: dict[Varying, Variable] = {}
-        self._packed: dict[Atom, _Packed] = {}
         self._short_rows: dict[Loop, ShortRows] = {}
-
-    # Indices and addresses
-
-    def size(self, size: Size) -> Value:
-        return evaluate(self.b, size, self._atom)
-
-    def _atom(self, atom: Atom) -> Value:
-        if isinstance(atom, Loaded):
-            index = self.values[atom.element]
-            last = larger(self.size(atom.extent - 1), 0)
-            return index if atom.trusted else smaller(index.to(UINT64), last.to(UINT64)).to(INT64)
-        if atom in self._packed:
-            return self._packed[atom].first + across.ranks(self._packed[atom].mask)
-        value = self.atoms[atom]
-        return value + self.b.vector(range(self.lanes.width)) if atom == self._across else value
-
-    def offset(self, element: Element) -> Size:
-        return self.plan.offset(straight_element(element, self._across))
-
-    def place(self, element: Element) -> Place:
-        node, offset = element.node, self.offset(element)
-        memory = self.b.table(node.array) if node.op == "literal" else self.memory[node]
-        if self._across is None:
-            return Place(memory, self.size(offset), self.b.constant(0))
-        stride, start = map(self.size, sizes.split(offset, self._across))
-        if stride.lanes == start.lanes == 1:
-            return Place(memory, start + self.atoms[self._across] * stride, stride)
-        return Place(memory, self.size(offset).splat(self.lanes.width), None)
-
-    def first_of_ramp(self, element: Element) -> Value | None:
-        """Its value in the first lane, if each further lane has one more."""
-        if not (self._across and isinstance(number := self.definitions.get(element), Number)):
-            return None
-        stride, start = map(self.size, sizes.split(straightened(number.value, self._across), self._across))
-        return start + self.atoms[self._across] if stride.literal == 1 and start.lanes == 1 else None
-
-    def _scratch_place(self, element: Element, variable: Varying) -> Place:
-        rows = 1 if variable == self._across else self.lanes.width
-        return Place(self.scratch[element], self.atoms[variable] * rows, self.b.constant(self.lanes.width > 1))
 
     # Statements
 
@@ -177,6 +116,10 @@ class LoopEmitter:
                 case Loop():
                     self._inner_loop(statement)
 
+    def _scratch_place(self, element: Element, variable: Varying) -> Place:
+        rows = 1 if variable == self._across else self.lanes.width
+        return Place(self.scratch[element], self.atoms[variable] * rows, self.b.constant(self.lanes.width > 1))
+
     def _counted_by(self, step: Accumulate) -> Value | None:
         """The booleans that a step adds up as int64, if it does."""
         match self.definitions.get(step.value):
@@ -194,7 +137,7 @@ class LoopEmitter:
             store_group(place, [self.values[store.value] for store in group if isinstance(store, Store)], self.lanes)
         prefetch(self, group[0].element, place)
 
-    def _packed_at(self, element: Element) -> tuple[Value, _Packed] | None:
+    def _packed_at(self, element: Element) -> tuple[Value, Packed] | None:
         """If the lanes that are on have neighbors in memory: the offset of the first, and their run's position."""
         for run, packed in self._packed.items():
             stride, rest = sizes.split(self.offset(element), run)
@@ -263,13 +206,6 @@ class LoopEmitter:
             else:
                 with self.b.loop(start, stop) as self.atoms[loop.variable]:
                     self.emit(loop.body, loop.variable)
-
-    @contextlib.contextmanager
-    def _inside(self, loop: Loop) -> Iterator[None]:
-        self.atoms.update(dict.fromkeys(loop.absorbed, self.b.constant(0)))
-        self.nest.append(loop)
-        yield
-        self.nest.pop()
 
     @contextlib.contextmanager
     def _each_piece(self, loop: Loop, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
@@ -362,12 +298,6 @@ class LoopEmitter:
             return None
         return functools.reduce(operator.and_, known)
 
-    @contextlib.contextmanager
-    def _working_on(self, lanes: Lanes) -> Iterator[None]:
-        before, self.lanes = self.lanes, lanes
-        yield
-        self.lanes = before
-
     def _under_mask(self, loop: Loop, run: Run, deferred: list[Statement]) -> None:
         lanes = self.lanes.narrowed(self.values[run.repeats])
         assert lanes.mask is not None
@@ -383,7 +313,7 @@ class LoopEmitter:
             proceed &= following <= position.stop  # another thread may have changed the mask since the count
             self.atoms[run] = first
             if lanes.width > 1:
-                self._packed[run] = _Packed(first, lanes.mask, position.stop)
+                self._packed[run] = Packed(first, lanes.mask, position.stop)
         with self.b.when(proceed):
             self.emit(deferred)
             with self._working_on(lanes if lanes.width > 1 else Lanes()):

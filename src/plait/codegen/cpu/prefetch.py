@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from plait.codegen.cpu.cursor import Cursor
 from plait.codegen.cpu.lanes import Place
 from plait.codegen.values import CACHE_LINE, Value
 from plait.ir import sizes
@@ -18,9 +18,6 @@ from plait.ir.plan import row_major
 from plait.ir.primitives import INT64
 from plait.ir.sizes import Index, Shape, Size, Varying
 
-if TYPE_CHECKING:
-    from plait.codegen.cpu.loops import LoopEmitter
-
 _STREAM_DISTANCE = 4096  # bytes
 _ROWS_AHEAD, _ELEMENTS_AHEAD = 48, 64
 _MOST_BYTES_AHEAD = 6144  # of rows; asking for more only fills the queue
@@ -28,16 +25,16 @@ _STENCIL_REACH = 8
 _CACHED_TABLE = 1 << 20  # bytes
 
 
-def prefetch(emitter: LoopEmitter, element: Element, place: Place) -> None:
+def prefetch(cursor: Cursor, element: Element, place: Place) -> None:
     """Called beside each access. A wrong guess costs only time, since any address may be prefetched."""
-    offset = emitter.offset(element)
+    offset = cursor.offset(element)
     if indices := {atom for atom in sizes.atoms(offset) if isinstance(atom, Loaded)}:
         if len(indices) == 1 and element.node.op != "literal":
-            _follow_index(emitter, element, place, *indices)
+            _follow_index(cursor, element, place, *indices)
     elif place.dense_stride:
-        ahead = _stream_distance(offset, emitter.nest, _STREAM_DISTANCE // place.memory.dtype.itemsize)
+        ahead = _stream_distance(offset, cursor.nest, _STREAM_DISTANCE // place.memory.dtype.itemsize)
         if ahead is not None:
-            _prefetch_lanes(place, place.offset + emitter.size(ahead), emitter.lanes.width)
+            _prefetch_lanes(place, place.offset + cursor.size(ahead), cursor.lanes.width)
 
 
 def trailing_loads(body: list[Statement]) -> set[Element]:
@@ -81,28 +78,28 @@ def _index_source(element: Element, definitions: Mapping[Element, Load | Number 
     return None
 
 
-def _follow_index(emitter: LoopEmitter, element: Element, place: Place, index: Loaded) -> None:
+def _follow_index(cursor: Cursor, element: Element, place: Place, index: Loaded) -> None:
     """Prefetches what the index a few steps on will select."""
-    source = _index_source(index.element, emitter.definitions)
+    source = _index_source(index.element, cursor.definitions)
     if source is None or source.node.dtype.kind not in "iu":
         return
-    stored, here = emitter.plan.buffers[source.node], emitter.place(source)
+    stored, here = cursor.plan.buffers[source.node], cursor.place(source)
     if stored.strides != row_major(stored.shape) or any(isinstance(a, Loaded) for a in sizes.atoms(*source.at)):
         return
-    scale, rest = map(emitter.size, sizes.split(emitter.offset(element), index))
+    scale, rest = map(cursor.size, sizes.split(cursor.offset(element), index))
     if here.is_uniform and place.stride is not None:
-        rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (emitter.lanes.width * place.memory.dtype.itemsize))
+        rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (cursor.lanes.width * place.memory.dtype.itemsize))
         count, first = 1, here.offset + (rows if place.dense_stride else _ELEMENTS_AHEAD)
-        rest = place.offset - scale * emitter.size(index.size)
+        rest = place.offset - scale * cursor.size(index.size)
     elif here.dense_stride == 1 and rest.lanes == 1:
-        count, first = emitter.lanes.width, here.offset + _ELEMENTS_AHEAD
+        count, first = cursor.lanes.width, here.offset + _ELEMENTS_AHEAD
     else:
         return
-    table_bytes = scale * emitter.size(index.extent) * place.memory.dtype.itemsize
-    in_range = first + count <= emitter.size(sizes.product(stored.shape))
-    with emitter.b.when((table_bytes > _CACHED_TABLE) & in_range):
+    table_bytes = scale * cursor.size(index.extent) * place.memory.dtype.itemsize
+    in_range = first + count <= cursor.size(sizes.product(stored.shape))
+    with cursor.b.when((table_bytes > _CACHED_TABLE) & in_range):
         for step in range(count):
             start = rest + scale * here.memory[first + step].to(INT64)
-            _prefetch_lanes(place, start, emitter.lanes.width)
+            _prefetch_lanes(place, start, cursor.lanes.width)
             if place.dense_stride == 1:  # a row rarely starts on a cache line, so it ends on one more
-                place.memory.prefetch(start + (emitter.lanes.width - 1))
+                place.memory.prefetch(start + (cursor.lanes.width - 1))

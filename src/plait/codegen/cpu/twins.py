@@ -41,7 +41,7 @@ def _adapted(code: KernelCode, counterparts: dict[Any, Any]) -> KernelCode:
 class _Outline:
     """All that the generator may read about a kernel, with nodes, buffers and atoms numbered as they are met.
 
-    Of a node's inputs, it may read only the op and the types.
+    Of a node's inputs, it may read only the op and the types. What only says whether streaming pays is left out.
     """
 
     def __init__(self, kernel: Kernel, plan: Plan) -> None:

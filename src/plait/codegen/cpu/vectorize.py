@@ -10,6 +10,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
+from plait.codegen.cpu.lanes import WIDEST_SHUFFLED_STRIDE, has_mask_registers, register_bytes
 from plait.codegen.cpu.pieces import intercepts, straight_element
 from plait.codegen.reductions import depends_on_order
 from plait.codegen.statements import op_cost
@@ -39,30 +40,14 @@ from plait.ir.kernel import (
 from plait.ir.plan import Plan
 from plait.ir.primitives import BOOL
 from plait.ir.sizes import Index, Size, Varying
-from plait.runtime.machine_code import host_features
 
 MODEL_LANES = 8
-WIDEST_SHUFFLED_STRIDE = 4
 _GATHER_COST, _SCATTER_COST, _ACROSS_LANES_COST, _PIECES_COST = 14, 30, 20, 30
 HEAVY_BODY = 48
 _MANY_ROWS = 128
 _LONG_CHAIN = 24
-_MANY_CHOICES = (
-    "arctan",
-    "arctan2",
-    "hypot",
-    "remainder",
-    "fmod",
-    "floor_divide",
-)  # four registers of them would spill
-
-
-def has_mask_registers() -> bool:
-    return "avx512bw" in host_features()
-
-
-def register_bytes() -> int:
-    return 64 if has_mask_registers() else 32 if "avx2" in host_features() else 16
+# Four registers of these would spill.
+_MANY_CHOICES = ("arctan", "arctan2", "hypot", "remainder", "fmod", "floor_divide")
 
 
 def is_predicate(loop: Loop) -> bool:
