@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait.ir import ops, sizes
-from plait.ir.primitives import FLOAT64, INT64, Type
+from plait.ir.primitives import BOOL, FLOAT64, INT64, Type
 from plait.numpy.advanced_indexing import take_along_axis
 from plait.numpy.blocks import coordinate, looked_up, spread, unwrapped
 from plait.numpy.conversion import asarray
@@ -66,7 +66,7 @@ def _rows(a: Any, axis: Any, overwrite_input: Any, skip_nan: bool) -> _Rows:
 def _median(
     skip_nan: bool, a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
 ) -> LazyArray:
-    rows = _rows(a, axis, overwrite_input, skip_nan)
+    rows = _rows(asarray(a, np.uint8) if as_array(a).dtype == BOOL else a, axis, overwrite_input, skip_nan)
     dtype = rows.values.dtype if rows.values.dtype.kind == "f" else FLOAT64
     low, high = (asarray(rows.ranked(np.maximum(at, 0) >> 1), dtype) for at in (rows.counts - 1, rows.counts))
     total = 0.0 + low  # NumPy takes a mean, whose sum starts from a positive zero
