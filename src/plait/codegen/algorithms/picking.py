@@ -7,13 +7,14 @@ import math
 import numpy as np
 
 from plait.codegen.algorithms.keys import code_of, sorted_sample
-from plait.codegen.algorithms.loops import LANES, UNSIGNED, Array, bit_length, chunks_for, true_lanes, vectors
+from plait.codegen.algorithms.loops import LANES, UNSIGNED, Array, chunks_for, true_lanes, vectors
 from plait.codegen.algorithms.moves import marked, take
+from plait.codegen.algorithms.searching import first_place
 from plait.codegen.algorithms.sorting import sort
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import INT32, Pointer, Value, intrinsic, larger, smaller, where
+from plait.codegen.values import INT32, Value, intrinsic, larger, smaller
 from plait.ir.primitives import BOOL, INT64
 from plait.runtime.abi import sort_function
 
@@ -176,7 +177,7 @@ def _pick_in_rows(
                 count.value = at + 1
         b.call(sort, codes, count.value, 0, returns=INT32)
         with b.loop(0, count.value) as k:
-            first = _first_place(codes, count.value, code_at(candidates[k].to(INT64)))
+            first = first_place(codes, count.value, code_at(candidates[k].to(INT64)))
             order[first + ties[first].to(INT64)] = candidates[k]
             ties[first] += 1
         with b.loop(0, ranks.size) as k:
@@ -187,13 +188,3 @@ def _pick_in_rows(
                 values[number * ranks.size + k] = row[position]
             if positions is not None:
                 positions[number * ranks.size + k] = position
-
-
-def _first_place(codes: Pointer, count: Value, code: Value) -> Value:
-    """Where `code` first stands among `codes`, which are in order, with no branch that depends on them."""
-    b = code.builder
-    place = b.variable(0)
-    with b.loop(bit_length(count).to(INT64) - 1, -1, -1) as bit:
-        beyond = smaller(place.value + (1 << bit), count)
-        place.value = where(codes[beyond - 1] < code, beyond, place.value)
-    return place.value

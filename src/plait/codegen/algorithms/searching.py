@@ -17,7 +17,7 @@ from plait.codegen.algorithms.loops import Array, bit_length, chunks_for, vector
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import UINT64, Value, larger, smaller, where
+from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
 from plait.ir.primitives import FLOAT64, INT64, DType
 
 SEARCH_LANES = 32  # Enough to overlap the waits for memory.
@@ -87,6 +87,12 @@ def _distance(low: Value, key: Value) -> Value:
         return (larger(wide_code_of(key), wide_code_of(low)) - wide_code_of(low)).to(FLOAT64)
     start, end = (larger(smaller(x.to(FLOAT64), _HUGE), -_HUGE) for x in (low, key))
     return larger(end - start, 0.0)
+
+
+def first_place(table: Pointer, length: Value, key: Value) -> Value:
+    """Where `key` first stands, or belongs, in a table that is in order."""
+    whole = Buffer(table.address, table.dtype, length)
+    return _halve(whole, length.like(0), bit_length(length).to(INT64), lambda other: precedes(other, key))
 
 
 def _halve(table: Buffer, start: Value, steps: Value, comes_before: Callable[[Value], Value]) -> Value:

@@ -11,12 +11,13 @@ from plait.codegen.algorithms.keys import code_of
 from plait.codegen.algorithms.loops import Array, chunks_for, true_lanes, vectors
 from plait.codegen.algorithms.moves import as_bits, copy
 from plait.codegen.algorithms.partition import partition_by_sample, partition_by_top_bits, sort_by_counting
+from plait.codegen.algorithms.searching import first_place
 from plait.codegen.algorithms.segments import sort_columns, sort_values
 from plait.codegen.algorithms.slots import direct_slots
 from plait.codegen.builder import Builder
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import Value, where
+from plait.codegen.values import Value
 from plait.ir.primitives import BOOL, INT64
 from plait.runtime.workers import num_threads
 
@@ -129,13 +130,8 @@ def _restore_ties(b: Builder, chunk: Chunk, keys: Buffer, values: Buffer, rows: 
     length = keys.size // rows
     with b.loop(*chunk.share(rows)) as row:
         source, target = keys + row * length, values + row * length
-        for tied in (code_of(b.constant(special, keys.dtype)) for special in (0.0, np.nan)):
-            place, stop = b.variable(0), b.variable(length)
-            with b.forever() as found:
-                found.when(place.value == stop.value)
-                middle = (place.value + stop.value) >> 1
-                before = code_of(target[middle]) < tied
-                place.value, stop.value = where(before, middle + 1, place.value), where(before, stop.value, middle)
+        for special in (b.constant(number, keys.dtype) for number in (0.0, np.nan)):
+            place, tied = b.variable(first_place(target, length, special)), code_of(special)
             with b.when(place.value < length), b.when(code_of(target[place.value]) == tied):
                 for i, lanes in vectors(b, 0, length):
                     with true_lanes(code_of(source.load(i, lanes)) == tied) as lane:
