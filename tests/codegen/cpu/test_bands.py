@@ -48,3 +48,16 @@ def test_a_step_that_needs_distant_rows_ends_a_band(step):
         smooth(u)
 
     assert all(len(band.sweeps) < 3 for band in bands_of(three_steps))
+
+
+def test_long_rows_of_another_array_are_no_border():
+    """They would run on one thread."""
+
+    def beside_a_stencil(u, x):
+        smooth(u)
+        smooth(u)
+        return np.stack([np.sqrt(x), 1 / x])
+
+    plan = plan_of(beside_a_stencil, grid, np.ones(9999))
+    banded = [kernel for step in with_bands(plan) if isinstance(step, Band) for kernel in step.kernels]
+    assert not any(plan.graph.outputs[0].node in kernel.written for kernel in banded)

@@ -38,14 +38,19 @@ def with_bands(plan: Plan) -> list[Step | Band]:
         for end in _possible_ends(steps, start):
             if not (band := _band(steps[start:end], plan, memory)):
                 break
-            longest = band if _hands_rows_on(band.sweeps) else None
+            longest = band if _pays(band, plan, memory) else longest
         result.append(longest or steps[start])
         start += len(longest.steps) if longest else 1
     return result
 
 
-def _hands_rows_on(sweeps: list[Kernel]) -> bool:
-    return not {node for sweep in sweeps for node in sweep.written}.isdisjoint(x.node for s in sweeps for x in s.loads)
+def _pays(band: Band, plan: Plan, memory: dict[Buffer, Buffer]) -> bool:
+    """Whether sweeps hand rows on, and the borders, which get one thread, write only rows of the sweeps' arrays."""
+    written = {node for sweep in band.sweeps for node in sweep.written}
+    read = {element.node for sweep in band.sweeps for element in sweep.loads}
+    swept = {memory[plan.buffers[node]] for node in written | read}
+    small_borders = all(memory[plan.buffers[node]] in swept for kernel in band.kernels for node in kernel.written)
+    return small_borders and not written.isdisjoint(read)
 
 
 def _memory(plan: Plan) -> dict[Buffer, Buffer]:
