@@ -66,18 +66,32 @@ def test_an_import_that_ctrl_c_cuts_short_can_be_tried_again(run_python):
 
 
 def test_a_fork_waits_for_each_late_import(run_python):
-    """So none may take the lock of `logging`, which the fork holds by then."""
     program = """
-        import logging, sys, numpy as np, plait
+        import sys, numpy as np, plait
         from plait.runtime import host
         class Watcher:
             def find_spec(self, name, *_):
                 if name.startswith("plait") and not host.IMPORTING._is_owned():
                     print(name)
         sys.meta_path.insert(0, Watcher())
-        get_logger = logging.getLogger
-        logging.getLogger = lambda name=None: (str(name).startswith("plait") and print(name), get_logger(name))[1]
         plait.jit(lambda x: np.sort(x), strict=True).submit(np.ones(2)).result()
         plait.grad(lambda x: x.sum())(np.ones(2)), plait.ids.cumsum(np.arange(2)), plait.Engine(1).close()
     """
     assert run_python(program) == ""
+
+
+def test_an_import_that_a_fork_waits_for_can_get_a_logger(run_python):
+    program = """
+        import faulthandler, os, threading, time
+        from plait.runtime.imports import importing
+        import logging
+        faulthandler.dump_traceback_later(10, exit=True)
+        def slow_import():
+            with importing():
+                inside.set(), time.sleep(0.1), print(logging.getLogger("late").name, flush=True)
+        inside = threading.Event()
+        threading.Thread(target=slow_import).start()
+        inside.wait()
+        os.wait() if os.fork() else os._exit(0)
+    """
+    assert run_python(program) == "late"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import logging  # noqa: F401  # so that a fork takes its lock after ours: an import that we wait for may need it
 import math
 import mmap
 import os

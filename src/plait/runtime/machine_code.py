@@ -139,6 +139,7 @@ def parsed(text: str, machine: Any, *, optimize: bool = True) -> Iterator[Any]:
     llvm.ffi.lib.LLVMPY_ContextDispose(context)
 
 
+@without_llvm_lock()
 def assembly(text: str, machine: Any = None) -> str:
     with LLVM_LOCK, contextlib.ExitStack() as held:
         machine = machine or held.enter_context(_borrowed_machine(optimize=True))

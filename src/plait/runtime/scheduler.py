@@ -21,7 +21,7 @@ from typing import Any
 
 from plait.runtime import host
 from plait.runtime.ordering import follow, forget
-from plait.runtime.tasks import DeadlockError, Failure, Task, Variable, log_error, running, waits
+from plait.runtime.tasks import DeadlockError, Failure, Task, Variable, log, running, waits
 
 LONG_BACKLOG = 2048
 
@@ -173,8 +173,8 @@ class Scheduler:
             if task:
                 try:
                     task.run()
-                except BaseException as error:  # a future catches only `Exception`
-                    log_error("a future's callback failed", error)
+                except BaseException:  # a future catches only `Exception`
+                    log.exception("a future's callback failed")
                 task.drop_references()
             elif not self._sleep():
                 return

@@ -21,16 +21,12 @@ from plait.runtime.ordering import History
 if TYPE_CHECKING:
     from plait.runtime.scheduler import Scheduler
 
+log = logging.getLogger("plait")
 _clock = itertools.count()  # orders the pushes, and the moments at which failures are seen
 
 
 class DeadlockError(RuntimeError):
     """A task began a wait that could never end."""
-
-
-def log_error(message: str, error: BaseException) -> None:
-    """It gets the logger late: a fork takes the lock of `logging`, and then waits for this module's import."""
-    logging.getLogger("plait").error(message, exc_info=error)
 
 
 class Failure:
@@ -65,7 +61,7 @@ class Failure:
 
     def log_if_unseen(self) -> None:
         if not self.seen:
-            log_error("a task failed, and no wait raised its error", self.see())
+            log.error("a task failed, and no wait raised its error", exc_info=self.see())
 
     __del__ = log_if_unseen
 
