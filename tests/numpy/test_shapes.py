@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 from differential import agrees, agrees_on, falls_back
+from plans import plan_of
 from samples import function, layouts, values
+
+import plait
 
 VIEWS = [
     "x.reshape(-1)",
@@ -75,3 +78,13 @@ def test_an_array_too_large_for_numpy_is_not_folded_away(first_size):
         return np.broadcast_to(x, (len(x),) * 4).reshape(-1)[-2:] + 1
 
     agrees_on(corner, [(np.arange(float(n)),) for n in (first_size, 65_537)], strict=False)
+
+
+def test_an_int_that_splits_an_axis_is_a_constant_until_it_varies():
+    def heads(x, count):
+        return x.reshape(len(x), count, -1).transpose(1, 0, 2).reshape(count, -1) * 2
+
+    x = np.arange(5 * 24.0).reshape(5, 24)
+    assert plan_of(heads, x, 4).graph.outputs[0].node.shape[0] == 4
+    jitted = agrees_on(heads, [(x, count) for count in (4, 4, 2, 3, 6, 4)])
+    assert plait.stats(jitted).traces == 2

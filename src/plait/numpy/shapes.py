@@ -25,7 +25,7 @@ from plait.numpy.operands import (
     require_wide,
 )
 from plait.tracing.array import LazyArray
-from plait.tracing.context import kind_of, require
+from plait.tracing.context import current, kind_of, require
 from plait.tracing.extents import at_least, equal, extent, value_of
 from plait.tracing.layout import c_order
 from plait.tracing.table import Attribute, implements
@@ -33,7 +33,8 @@ from plait.tracing.table import Attribute, implements
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> LazyArray:
-    x, new = as_array(a), [as_size(size) for size in as_sequence(shape)]
+    x, given = as_array(a), list(as_sequence(shape))
+    new = [as_size(size) for size in (*given[:1], *map(current().homes.steadied, given[1:]))]
     require(order != "K" and (copy is None or copy is True), "the order or `copy` does not compile")
     if order_like(x, order) != c_order(x.ndim) or (order == "F" and len(new) > 1):
         return transpose(reshape(transpose(x), new[::-1], copy=copy))

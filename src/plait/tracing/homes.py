@@ -14,10 +14,12 @@ from plait.tracing import layout
 from plait.tracing.array import LazyArray
 from plait.tracing.context import Declined, Overlap, current, require
 from plait.tracing.program import Known
+from plait.tracing.scalar import Scalar
 from plait.tracing.storage import UNALIGNED, Buffer, Storage
 
 _SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES | COMPLEX_DTYPES)
 _FEW_ROWS, _LONG_ROW = 8, 1 << 14
+_MOST_EXTENTS = 4096
 
 
 class Homes:
@@ -66,12 +68,21 @@ class Homes:
         if length < 2:
             return length
         few_long_rows = length < _FEW_ROWS and array.value.size >= length * _LONG_ROW  # such as x, y and z
-        if (axis or few_long_rows) and len(self._extents_seen) < 4096:
-            key = number, array.value.ndim, axis
-            if self._extents_seen.setdefault(key, length) == length:
-                return length
-            self._extents_seen[key] = None
+        if (axis or few_long_rows) and self._is_steady((number, array.value.ndim, axis), length):
+            return length
         return trace.symbols.bind(trace.program.let(length, "{}.shape[{}]", array, axis, role="pure"), 2)
+
+    def steadied(self, length: Any) -> Any:
+        """For a later dimension. An int such as `self.heads` is a constant until it is seen to vary."""
+        plain = isinstance(length, Scalar) and length.size is None and length.kind is int
+        return length.freeze() if plain and self._is_steady(length.known.variable, length.known.value) else length
+
+    def _is_steady(self, key: Hashable, value: int) -> bool:
+        if len(self._extents_seen) >= _MOST_EXTENTS:
+            return False
+        if self._extents_seen.setdefault(key, value) != value:
+            self._extents_seen[key] = None
+        return self._extents_seen[key] is not None
 
 
 def require_dtype(dtype: DType) -> DType:
