@@ -298,7 +298,9 @@ class Pointer:
         kind = llvm_type(self._cell, lanes)
         if lanes > 1 and (scattered or mask is not None):
             name, arguments = self._masked("load", offset, lanes, mask)
-            instruction = self.builder.declare_call(name, kind, [*arguments, (kind, "zeroinitializer")])
+            loaded = self.builder.impure(self.builder.declare_call(name, kind, [*arguments, (kind, "zeroinitializer")]))
+            # LLVM 22 would move the load past stores, to a later `where` of the same mask (llvm-project#215453).
+            instruction = f"freeze {kind} {loaded}"
         else:
             instruction = f"load {kind}, ptr {self._offset(offset)}, align {self.dtype.itemsize}"
         return Value(self.builder, self.builder.impure(instruction), self._cell, lanes).to(self.dtype)

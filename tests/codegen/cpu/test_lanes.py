@@ -83,3 +83,19 @@ def test_a_tail_of_known_length_is_stored_without_a_call():
     image = np.random.default_rng(0).integers(0, 256, (50, 40, 4), np.uint8)
     agrees(colors, image)
     assert not re.search(r"callq\s+_?mem", plait.explain(colors, image).text(code=True))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+@pytest.mark.parametrize("fold", [np.sum, np.cumsum])
+def test_a_tail_is_loaded_before_another_result_is_stored_over_it(fold, dtype):
+    def both(x, y):
+        total = fold(y)
+        y[:] = -x
+        return total
+
+    def over_a_temporary(x, _):
+        peaks = np.maximum.accumulate(x)
+        return -x, fold(peaks)
+
+    for function in (both, over_a_temporary):
+        agrees(function, *np.random.default_rng(0).integers(1, 9, (2, 43)).astype(dtype))
