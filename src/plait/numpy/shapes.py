@@ -33,8 +33,7 @@ from plait.tracing.table import Attribute, implements
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> LazyArray:
-    x, given = as_array(a), list(as_sequence(shape))
-    new = [as_size(size) for size in (*given[:1], *map(current().homes.steadied, given[1:]))]
+    x, new = as_array(a), [as_size(current().homes.steadied(*each)) for each in enumerate(as_sequence(shape))]
     require(order != "K" and (copy is None or copy is True), "the order or `copy` does not compile")
     if order_like(x, order) != c_order(x.ndim) or (order == "F" and len(new) > 1):
         return transpose(reshape(transpose(x), new[::-1], copy=copy))

@@ -72,10 +72,13 @@ class Homes:
             return length
         return trace.symbols.bind(trace.program.let(length, "{}.shape[{}]", array, axis, role="pure"), 2)
 
-    def steadied(self, length: Any) -> Any:
-        """For a later dimension. An int such as `self.heads` is a constant until it is seen to vary."""
-        plain = isinstance(length, Scalar) and length.size is None and length.kind is int
-        return length.freeze() if plain and self._is_steady(length.known.variable, length.known.value) else length
+    def steadied(self, axis: int, length: Any) -> Any:
+        """An int such as `self.heads` that has been a later dimension is a constant until it is seen to vary."""
+        if not (isinstance(length, Scalar) and length.size is None and length.kind is int):
+            return length
+        key = length.known.variable
+        steady = (axis or key in self._extents_seen) and self._is_steady(key, length.reveal())
+        return length.freeze() if steady else length
 
     def _is_steady(self, key: Hashable, value: int) -> bool:
         if len(self._extents_seen) >= _MOST_EXTENTS:
