@@ -41,6 +41,18 @@ def test_the_caller_compiles_when_no_thread_can_start(monkeypatch):
     assert value_of(Compilation(chain(31), threaded=True)) == 3100
 
 
+def test_ctrl_c_is_not_taken_for_a_thread_that_cannot_start(monkeypatch):
+    def start_and_stumble(thread, start=threading.Thread.start):
+        start(thread)
+        with (lock := threading.Lock()):  # as in `Condition.wait`
+            lock.release()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_stumble)
+    with pytest.raises(KeyboardInterrupt):
+        Compilation(chain(33), threaded=True)
+
+
 def test_a_failure_on_the_thread_is_raised_by_the_caller(monkeypatch):
     monkeypatch.setattr(machine_code, "_emit_to_memory", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):

@@ -63,8 +63,11 @@ def start_thread(work: Callable[[], object]) -> threading.Thread | None:
     thread = threading.Thread(target=work, name="plait-compiler")
     try:
         thread.start()
-    except RuntimeError:
-        return None
+    except RuntimeError as error:
+        if thread not in threading.enumerate() and thread.ident is None:
+            return None
+        # It has begun. Ctrl-C in the wait for that can make `threading` release a lock that it does not hold.
+        raise (error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error) from None
     return thread
 
 
