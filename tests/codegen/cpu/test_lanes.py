@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from differential import agrees
+from differential import agrees, agrees_on
 
 import plait
 
@@ -99,3 +99,16 @@ def test_a_tail_is_loaded_before_another_result_is_stored_over_it(fold, dtype):
 
     for function in (both, over_a_temporary):
         agrees(function, *np.random.default_rng(0).integers(1, 9, (2, 43)).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f4", "i8"])
+@pytest.mark.parametrize("longest", [1, 3, 70])
+def test_a_repeat_writes_nothing_past_its_runs(dtype, longest):
+    def repeated(x, counts, out):
+        runs = np.repeat(x, counts)
+        out[: len(runs)] = runs
+        return np.concatenate((runs, x[:3], runs)), runs * (np.arange(len(runs)) % 3 == 0), runs.sum()
+
+    rng = np.random.default_rng(0)
+    calls = [(rng.integers(0, 9, n).astype(dtype), rng.integers(0, longest + 1, n)) for n in (20_001, 9, 100)]
+    agrees_on(repeated, [(x, counts, np.ones(counts.sum() + 99, dtype)) for x, counts in calls])

@@ -152,9 +152,27 @@ class LoopEmitter(Cursor):
             spare = (first + mask.lanes <= stop) & self.plan.starts_empty(store.element.node)
             across.store_packed(self.memory[store.element.node], start, value, mask, spare)
             return
-        with unless_streamed(self, store, place := self.place(store.element), value):
+        place = self.place(store.element)
+        if (spare := self._room_past_run(store, place)) is not None:
+            with self.b.when(spare):
+                across.store(place, value, Lanes(self.lanes.width))
+            with self.b.otherwise():
+                across.store(place, value, self.lanes)
+            prefetch(self, store.element, place)
+            return
+        with unless_streamed(self, store, place, value):
             across.store(place, value, self.lanes, store.combiner)
             prefetch(self, store.element, place)
+
+    def _room_past_run(self, store: Store, place: Place) -> Value | None:
+        """Whether a `repeat` may store a whole vector, since its next runs will write over the lanes that are off."""
+        run = self._across
+        if run not in self.positions or self.lanes.mask is None or store not in self.nest[-1].body:
+            return None
+        plain = store.distinct and store.combiner == "assign" and self.plan.starts_empty(store.element.node)
+        if not (run and plain and place.dense_stride == 1):
+            return None
+        return self.atoms[run] + self.lanes.width <= self.positions[run].stop
 
     # Loops
 
@@ -262,7 +280,12 @@ class LoopEmitter(Cursor):
         fixed = loop.extent if isinstance(loop.variable, Index) and start.literal == 0 else None
         has_tail = not isinstance(fixed, int) or fixed % width
         # One masked body is half the code, and has no tail to mispredict.
-        heavy = body_cost(loop) > HEAVY_BODY and all(self._masks_freely(x, loop) for x in walk(loop.body))
+        masks_freely = all(self._masks_freely(statement, loop) for statement in walk(loop.body))
+        if loop.variable in self.positions and masks_freely and may_run_empty(loop):
+            with b.loop(start, larger(stop, start + 1), width) as first:  # to skip an empty run would be a wrong guess
+                step(first, width, masked=True)
+            return
+        heavy = body_cost(loop) > HEAVY_BODY and masks_freely
         if has_tail and has_mask_registers() and (heavy or not isinstance(loop.variable, Index)):
             with b.loop(start, stop, width) as first:
                 step(first, width, masked=True)
