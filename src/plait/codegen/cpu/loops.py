@@ -153,8 +153,8 @@ class LoopEmitter(Cursor):
             across.store_packed(self.memory[store.element.node], start, value, mask, spare)
             return
         place = self.place(store.element)
-        if (spare := self._room_past_run(store, place)) is not None:
-            with self.b.when(spare):
+        if (room := self._room_past_run(store, place)) is not None:
+            with self.b.when(room):
                 across.store(place, value, Lanes(self.lanes.width))
             with self.b.otherwise():
                 across.store(place, value, self.lanes)
