@@ -51,3 +51,11 @@ def test_few_ranks_are_picked(function, args):
 )
 def test_other_sorts_stay(function):
     assert [node.op for node in calls(plan_of(function, ROWS))] == ["sort"]
+
+
+@pytest.mark.parametrize("key", [np.s_[1:4, None], np.s_[:-3:-1], 2])
+def test_the_ranks_may_be_picked_too(key):
+    def look_up(x):
+        return np.sort(abs(x[0] - np.median(x)))[np.argsort(x[1, :20])[key]] + 1
+
+    assert [node.op for node in calls(plan_of(look_up, ROWS))] == ["pick"] * 3

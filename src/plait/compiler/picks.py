@@ -38,8 +38,9 @@ def pick_ranks(graph: Graph) -> Graph:
 
     def picking(new: Graph, node: Node, original: Node) -> Node:
         if sort := picked.get(original):
-            parts = list(dict.fromkeys(copies[ranks] for ranks in plans[sort].values()))
-            earlier = itertools.takewhile(lambda part: part is not copies[plans[sort][original]], parts)
+            vectors = {reader: ops.flatten(new, copies[ranks]) for reader, ranks in plans[sort].items()}
+            parts = list(dict.fromkeys(vectors.values()))
+            earlier = parts[: parts.index(vectors[original])]
             pick = new.add("pick", copies[sort].inputs[0], ops.concatenate(new, parts, 0))
             result = new.add("result", pick, position=sort.attributes.get("like_sort", node.inputs[0]["position"]))
             node = _reread(new, node, result, sum(part.shape[0] for part in earlier))
@@ -98,17 +99,18 @@ def _moving(*used: Size) -> list[Index]:
 
 
 def _behind_view(index: Node) -> Node:
-    return index.inputs[0] if index.op == "view" else index
+    """Never all of a call's result: if that is picked too, the view will be of another array."""
+    return index.inputs[0] if index.op == "view" and index.inputs[0].op != "result" else index
 
 
 def _ranks(graph: Graph, reader: Node) -> Node:
-    """The vector of those that `reader` reads."""
+    """Those that `reader` reads, in any shape: to flatten them here could give a sort a reader with no plan."""
     graph.source = reader.source
     if reader.op == "view" and (steps := _steps(reader)):
         return graph.add(
             "iota", shape=(steps.length,), value=steps.first + steps.step * sizes.position(0, steps.length)
         )
-    return ops.flatten(graph, _behind_view(reader.inputs[-1]))
+    return _behind_view(reader.inputs[-1])
 
 
 def _reread(graph: Graph, reader: Node, picks: Node, start: Size) -> Node:
@@ -116,8 +118,6 @@ def _reread(graph: Graph, reader: Node, picks: Node, start: Size) -> Node:
     if reader.op == "view" and (steps := _steps(reader)):
         return ops.view(graph, picks, reader.shape, (*reader["index"][:-1], start + steps.at))
     _, *rows, index = reader.inputs
-    shape = _behind_view(index).shape
+    shape = (ranks := _behind_view(index)).shape
     place = graph.add("iota", shape=shape, value=start + sizes.ravel(positions(shape), shape))
-    return graph.add(
-        "gather", picks, *rows, ops.view(graph, place, **index.attributes) if index.op == "view" else place
-    )
+    return graph.add("gather", picks, *rows, place if ranks is index else ops.view(graph, place, **index.attributes))
