@@ -89,3 +89,8 @@ def test_appending_a_python_number_warns_as_in_numpy():
     agrees(lambda x: np.append(x, 2), np.ones(3))
     with forced(), pytest.warns(FutureWarning):
         assert plait.jit(lambda x: np.append(x, 2))(np.ones(3, "f4")).dtype == "f8"
+
+
+def test_a_selection_of_one_row_has_no_say_in_the_order_of_a_join():
+    x, columns = np.arange(24.0).reshape(4, 6), np.ones((6, 5)).T
+    agrees_on(lambda x, y, low: np.concatenate([x[x[:, 0] > low], y]), [(x, columns, low) for low in (9.0, 15.0, 99.0)])

@@ -30,7 +30,7 @@ from plait.numpy.releases import SINCE_2_6
 from plait.numpy.shapes import atleast_1d, atleast_2d, expand_dims
 from plait.tracing.array import LazyArray
 from plait.tracing.context import kind_of, require
-from plait.tracing.extents import value_of
+from plait.tracing.extents import equal, value_of
 from plait.tracing.layout import Order
 from plait.tracing.table import implements
 
@@ -59,7 +59,10 @@ def _joined_order(parts: Sequence[LazyArray]) -> Order:
     for axis in range(parts[0].ndim):
         place = len(order)
         for at, other in reversed(list(enumerate(order))):
-            votes = [x.spacing[axis] > x.spacing[other] for x in parts if 1 not in (x.shape[axis], x.shape[other])]
+            voters = [x for x in parts if 1 not in (x.shape[axis], x.shape[other])]
+            if any(x.spacing[axis] > x.spacing[other] for x in voters):  # then it matters what a mask has left
+                voters = [x for x in voters if not (equal(x.shape[axis], 1) or equal(x.shape[other], 1))]
+            votes = [x.spacing[axis] > x.spacing[other] for x in voters]
             if not all(votes):
                 break
             if votes:

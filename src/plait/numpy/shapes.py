@@ -33,7 +33,10 @@ from plait.tracing.table import Attribute, implements
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> LazyArray:
-    x, new = as_array(a), [as_size(current().homes.steadied(*each)) for each in enumerate(as_sequence(shape))]
+    x, given = as_array(a), list(as_sequence(shape))
+    if x.shape and isinstance(x.shape[-1], int):  # to split a constant by symbols would divide at every element
+        given = list(itertools.starmap(current().homes.steadied, enumerate(given)))
+    new = list(map(as_size, given))
     require(order != "K" and (copy is None or copy is True), "the order or `copy` does not compile")
     if order_like(x, order) != c_order(x.ndim) or (order == "F" and len(new) > 1):
         return transpose(reshape(transpose(x), new[::-1], copy=copy))
