@@ -74,7 +74,7 @@ def _guard(function: FunctionType, copy: FunctionType, *, needs_defaults: bool) 
         if known.variable is not None:
             program.check("{}.__globals__ is {}", known, scope)
     else:  # it was sent by value, and the next copy has code and globals of its own
-        builtins = function.__builtins__
+        builtins = getattr(function, "__builtins__")  # noqa: B009  # mypy forgets this name in its cache
         program.check("{}.__code__ == {} and {}.__builtins__ is {}", known, code, known, builtins)
         scope = program.let(scope.value, "{}.__globals__", known)
         program.check("{}.get('__package__') == {}", scope, scope.value.get("__package__"))
