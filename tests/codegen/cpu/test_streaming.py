@@ -5,7 +5,7 @@ from differential import agrees_on
 import plait
 from plait.compiler import executable
 from plait.runtime import host
-from plait.runtime.machine_code import host_features
+from plait.runtime.machine_code import assembly, host_features
 
 pytestmark = pytest.mark.skipif("sse2" not in host_features(), reason="only x86 streams")
 rng = np.random.default_rng(0)
@@ -70,3 +70,9 @@ def test_only_what_is_not_read_first_streams():
     arrays = rng.random((2, 9999))
     assert "nontemporal" in plait.explain(fill, *arrays).text(code=True)
     assert "nontemporal" not in plait.explain(in_place, *arrays).text(code=True)
+
+
+def test_flags_are_stored_without_being_taken_apart():
+    flags = rng.random((2, 9999)) < 0.5
+    [kernel] = plait.explain(lambda a, b: a & b, *flags).kernels
+    assert "pextrb" not in assembly(kernel.code) and "pinsrb" not in assembly(kernel.code)

@@ -23,7 +23,7 @@ from plait.codegen.cpu.streaming import end_of_head, store_to_align, unless_stre
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
 from plait.codegen.statements import compute
-from plait.codegen.values import UINT64, Pointer, Value, larger, smaller, where
+from plait.codegen.values import UINT8, UINT64, Pointer, Value, larger, smaller, where
 from plait.ir import sizes
 from plait.ir.graph import Node
 from plait.ir.kernel import (
@@ -153,6 +153,8 @@ class LoopEmitter(Cursor):
             across.store_packed(self.memory[store.element.node], start, value, mask, spare)
             return
         place = self.place(store.element)
+        if value.dtype == BOOL and store.combiner == "assign":  # LLVM takes apart flags that live across a branch
+            value, place = value.to(UINT8), place._replace(memory=place.memory.view(UINT8))
         if (room := self._room_past_run(store, place)) is not None:
             with self.b.when(room):
                 across.store(place, value, Lanes(self.lanes.width))
