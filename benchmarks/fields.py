@@ -1,6 +1,7 @@
 """Checks and times ten programs from images, meshes, signals, statistics and finance, beside NumPy."""
 
 from argparse import ArgumentParser
+from copy import deepcopy
 from functools import partial
 from statistics import geometric_mean
 
@@ -228,7 +229,8 @@ def compare(name: str, n: int, registry: dict[str, Workload]) -> tuple[float, fl
     arguments, jitted = inputs(np.random.default_rng(0), n), plait.jit(function)
     answer = Answer(name, arguments, registry)
     for _ in range(2):
-        if fault := answer.fault_in(jitted(*arguments), arguments):
+        fresh = deepcopy(arguments)  # the program may write them
+        if fault := answer.fault_in(jitted(*fresh), fresh):
             raise SystemExit(f"{name}: {fault}")
     return tuple(median_seconds(partial(partial, f, *arguments)) for f in (function, jitted))
 
