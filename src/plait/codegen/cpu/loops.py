@@ -19,7 +19,7 @@ from plait.codegen.cpu.masks import EMPTY_STREAK, may_run_empty, only_for_the_ma
 from plait.codegen.cpu.pieces import end_of_piece, intercepts, straight_element, straightened
 from plait.codegen.cpu.prefetch import prefetch, trailing_loads
 from plait.codegen.cpu.short_rows import ShortRows
-from plait.codegen.cpu.streaming import end_of_head, store_to_align, unless_streamed
+from plait.codegen.cpu.streaming import end_of_head, store_or_stream, store_to_align
 from plait.codegen.cpu.vectorize import HEAVY_BODY, Vectorizer, body_cost, is_predicate, tail_lanes
 from plait.codegen.reductions import combiner_of
 from plait.codegen.statements import compute
@@ -162,9 +162,7 @@ class LoopEmitter(Cursor):
                 across.store(place, value, self.lanes)
             prefetch(self, store.element, place)
             return
-        with unless_streamed(self, store, place, value):
-            across.store(place, value, self.lanes, store.combiner)
-            prefetch(self, store.element, place)
+        store_or_stream(self, store, place, value)
 
     def _room_past_run(self, store: Store, place: Place) -> Value | None:
         """Whether a `repeat` may store a whole vector, since its next runs will write over the lanes that are off."""

@@ -14,7 +14,7 @@ from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.cursor import Cursor
 from plait.codegen.cpu.lanes import Place
 from plait.codegen.cpu.prefetch import prefetch
-from plait.codegen.cpu.streaming import unless_streamed
+from plait.codegen.cpu.streaming import store_or_stream
 from plait.codegen.statements import compute, evaluate
 from plait.codegen.values import Pointer, Value
 from plait.ir import sizes
@@ -66,10 +66,7 @@ class ShortRows:
         for statement in self._columns.body:
             element = accessed(statement)
             if isinstance(statement, Store):
-                target, stored = place(statement.element), value(statement.value)
-                with unless_streamed(cursor, statement, target, stored):
-                    across.store(target, stored, lanes, statement.combiner)
-                    prefetch(cursor, statement.element, target)
+                store_or_stream(cursor, statement, place(statement.element), value(statement.value))
             elif element in self._repeated:
                 own[element] = self._repeated[element].load(start, self._width)
             elif element:

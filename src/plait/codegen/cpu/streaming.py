@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
 from plait.codegen.builder import Builder
+from plait.codegen.cpu import lanes as across
 from plait.codegen.cpu.cursor import Cursor
 from plait.codegen.cpu.lanes import Place
+from plait.codegen.cpu.prefetch import prefetch
 from plait.codegen.cpu.vectorize import ordered_folds
 from plait.codegen.values import CACHE_LINE, Value, where
 from plait.ir import sizes
@@ -22,19 +23,17 @@ _LARGE_RESULT, _LARGE_TEMPORARY = 0.75, 2
 _LONG_ROW = 16 * CACHE_LINE  # bytes
 
 
-@contextlib.contextmanager
-def unless_streamed(cursor: Cursor, store: Store, place: Place, value: Value) -> Iterator[None]:
-    """Streams `value` if it fills whole lines of a large result. Otherwise the code in the block runs."""
-    lanes = cursor.lanes
-    if place.dense_stride != 1 or lanes.mask is not None or not _may_stream(cursor, store, lanes.width):
-        yield
-        return
-    target = place.memory + place.offset
-    with cursor.b.when((target.address | (~_is_large(cursor, store)).to(INT64)) & (CACHE_LINE - 1) == 0):
-        target.store(0, value.splat(lanes.width), streaming=True)
-    with cursor.b.otherwise():
-        yield
-    cursor.streams = True
+def store_or_stream(cursor: Cursor, store: Store, place: Place, value: Value) -> None:
+    """Streams `value` if it fills whole lines of a large result."""
+    b, lanes = cursor.b, cursor.lanes
+    may_stream = place.dense_stride == 1 and lanes.mask is None and _may_stream(cursor, store, lanes.width)
+    if may_stream:
+        target, cursor.streams = place.memory + place.offset, True
+        with b.when((target.address | (~_is_large(cursor, store)).to(INT64)) & (CACHE_LINE - 1) == 0):
+            target.store(0, value.splat(lanes.width), streaming=True)
+    with b.otherwise() if may_stream else contextlib.nullcontext():
+        across.store(place, value, lanes, store.combiner)
+        prefetch(cursor, store.element, place)
 
 
 def end_streams(b: Builder) -> None:
