@@ -7,7 +7,7 @@ cannot follow indices at all. Asking ahead makes such kernels two to three times
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 from plait.codegen.cpu.cursor import Cursor
 from plait.codegen.cpu.lanes import Place
@@ -19,7 +19,8 @@ from plait.ir.primitives import INT64
 from plait.ir.sizes import Index, Shape, Size, Varying
 
 _STREAM_DISTANCE = 4096  # bytes
-_ROWS_AHEAD, _ELEMENTS_AHEAD = 48, 64
+_ROWS_AHEAD, _ELEMENTS_AHEAD, _RUNS_AHEAD = 48, 64, 12
+_RUN_BYTES = 128
 _MOST_BYTES_AHEAD = 6144  # of rows; asking for more only fills the queue
 _STENCIL_REACH = 8
 _CACHED_TABLE = 1 << 20  # bytes
@@ -68,29 +69,43 @@ def _stream_distance(offset: Size, nest: Sequence[Loop], elements: int) -> Size 
     return None
 
 
-def _index_source(element: Element, definitions: Mapping[Element, Load | Number | Compute]) -> Element | None:
-    """The load that an index is, give or take its dtype and the wrapping of negative ones."""
-    match definitions.get(element):
-        case Load() if element.at:
-            return element
-        case Compute(_, operands) if element.node.op in ("convert", "select", "gather"):
-            return _index_source(operands[-1], definitions)
+def _index_source(element: Element, cursor: Cursor) -> Element | None:
+    """The load that an index is, give or take its dtype and the wrapping of negative ones.
+
+    Within a run it may also be the load that the index counts on from, as in `np.repeat(starts, counts) + rank`.
+    """
+    in_run = isinstance(cursor.nest[-1].variable, Run)
+    pending, seen = [element], set()
+    while pending:
+        seen.add(element := pending.pop())
+        match cursor.definitions.get(element):
+            case Load() if element.at:
+                return element
+            case Compute(_, operands) if element.node.op in ("convert", "select", "gather"):
+                pending.append(operands[-1])
+            case Compute(_, (left, right)) if in_run and element.node.op in ("add", "subtract"):
+                pending += [x for x in ((right, left) if element.node.op == "add" else (left,)) if x not in seen]
     return None
 
 
 def _follow_index(cursor: Cursor, element: Element, place: Place, index: Loaded) -> None:
     """Prefetches what the index a few steps on will select."""
-    source = _index_source(index.element, cursor.definitions)
+    source = _index_source(index.element, cursor) if cursor.nest else None
     if source is None or source.node.dtype.kind not in "iu":
         return
     stored, here = cursor.plan.buffers[source.node], cursor.place(source)
-    if stored.strides != row_major(stored.shape) or any(isinstance(a, Loaded) for a in sizes.atoms(*source.at)):
+    found_by = (cursor.definitions.get(atom.element) for atom in sizes.atoms(*source.at) if isinstance(atom, Loaded))
+    if not all(isinstance(each, Number) for each in found_by) or stored.strides != row_major(stored.shape):
         return
     scale, rest = map(cursor.size, sizes.split(cursor.offset(element), index))
+    width = cursor.lanes.width
     if here.is_uniform and place.stride is not None:
         rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (cursor.lanes.width * place.memory.dtype.itemsize))
         count, first = 1, here.offset + (rows if place.dense_stride else _ELEMENTS_AHEAD)
         rest = place.offset - scale * cursor.size(index.size)
+    elif here.is_uniform and rest.lanes == 1 and isinstance(cursor.nest[-1].variable, Run):
+        count, first = 1, here.offset + _RUNS_AHEAD
+        place, width = place._replace(stride=rest.like(1)), _RUN_BYTES // place.memory.dtype.itemsize
     elif here.dense_stride == 1 and rest.lanes == 1:
         count, first = cursor.lanes.width, here.offset + _ELEMENTS_AHEAD
     else:
@@ -100,6 +115,6 @@ def _follow_index(cursor: Cursor, element: Element, place: Place, index: Loaded)
     with cursor.b.when((table_bytes > _CACHED_TABLE) & in_range):
         for step in range(count):
             start = rest + scale * here.memory[first + step].to(INT64)
-            _prefetch_lanes(place, start, cursor.lanes.width)
+            _prefetch_lanes(place, start, width)
             if place.dense_stride == 1:  # a row rarely starts on a cache line, so it ends on one more
-                place.memory.prefetch(start + (cursor.lanes.width - 1))
+                place.memory.prefetch(start + (width - 1))
