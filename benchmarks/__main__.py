@@ -15,6 +15,7 @@ def main(arguments: list[str] | None = None) -> None:
     add = parser.add_argument
     add("-s", "--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     add("-c", "--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    add("--rounds", type=int, default=1, metavar="N", help="time everything N times over, and take the medians")
     add("--no-first-call", action="store_true", help="skip the first-call times, which take a new process each")
     add("--save", type=Path, metavar="JSON", help="also write the results to this file")
     add("--load", type=Path, metavar="JSON", help="print saved results, and run nothing")
@@ -31,6 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
             options.time_limit,
             options.strict,
             first_calls=not options.no_first_call,
+            rounds=options.rounds,
         )
     print(report(results))
     if options.save:

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import Self
 
 from benchmarks.contenders import load
@@ -44,6 +46,14 @@ def measure_contender(measurement: Callable, contender: str, strict: bool, progr
     return measurement(load(contender, strict), program, SIZES[size])
 
 
+def typical(outcomes: Sequence[Outcome]) -> Outcome:
+    """The median of several rounds, or else the first that went wrong."""
+    for outcome in outcomes:
+        if outcome.status != "ok":
+            return outcome
+    return outcomes[0]._replace(seconds=median(outcome.seconds for outcome in outcomes))
+
+
 def run(
     programs: Sequence[str],
     sizes: Sequence[str],
@@ -51,8 +61,9 @@ def run(
     time_limit: float,
     strict: bool = False,
     first_calls: bool = True,
+    rounds: int = 1,
 ) -> Results:
-    results = Results(copy_bandwidth(), strict)
+    bandwidth, warm, first = copy_bandwidth(), defaultdict(list), defaultdict(list)
 
     def attempt(worker: Worker, measurement: Callable, size: str, program: str, contender: str) -> Outcome:
         try:
@@ -68,13 +79,13 @@ def run(
         return outcome
 
     # Only one process is alive at a time: an idle thread pool may spin, and would slow whoever is being timed.
-    for contender in contenders:
+    for _, contender in product(range(rounds), contenders):
         keys = list(product(sizes, programs, [contender]))
         with Worker() as worker:
             for key in keys:
-                results.warm[key] = attempt(worker, warm_call, *key)
+                warm[key].append(attempt(worker, warm_call, *key))
         for key in keys:
-            if first_calls and contender in FIRST_CALL_CONTENDERS and results.warm[key].status == "ok":
+            if first_calls and contender in FIRST_CALL_CONTENDERS and warm[key][-1].status == "ok":
                 with Worker() as worker:
-                    results.first[key] = attempt(worker, first_call, *key)
-    return results
+                    first[key].append(attempt(worker, first_call, *key))
+    return Results(bandwidth, strict, *({key: typical(each) for key, each in rows.items()} for rows in (warm, first)))

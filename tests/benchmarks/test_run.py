@@ -2,6 +2,7 @@ import pytest
 
 from benchmarks import run
 from benchmarks.__main__ import main
+from benchmarks.measure import Outcome
 
 
 @pytest.fixture(autouse=True)
@@ -24,3 +25,9 @@ def test_saved_results_print_the_same_again(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().out == printed
     results, key = run.Results.read(saved), ("small", "adam_step", "numpy")
     assert results.warm[key].status == results.first[key].status == "ok"
+
+
+def test_several_rounds_give_their_median_unless_one_went_wrong():
+    rounds = [Outcome("ok", seconds) for seconds in (3.0, 1.0, 9.0)]
+    assert run.typical(rounds).seconds == 3.0
+    assert run.typical([*rounds, Outcome("wrong")]).status == "wrong"
