@@ -8,9 +8,10 @@ from plait.codegen.algorithms.keys import code_of, keys_of, sorted_sample
 from plait.codegen.algorithms.loops import Array, chunks_for, vectors
 from plait.codegen.algorithms.moves import as_bits
 from plait.codegen.builder import Builder
+from plait.codegen.cpu.lanes import count_lanes
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import intrinsic, larger, smaller
+from plait.codegen.values import larger, smaller
 from plait.ir.primitives import INT64
 
 _MOST_KEYS = 24
@@ -44,7 +45,7 @@ def _count_each(b: Builder, chunk: Chunk, keys: Buffer, codes: Buffer, rows: Buf
     with b.loop(start, stop, _BLOCK) as block, b.loop(0, codes.size) as k:
         code, count = codes[k], b.variable(0)
         for i, lanes in vectors(b, block, smaller(block + _BLOCK, stop), 32):
-            count.value += intrinsic("ctpop", (code_of(keys.load(i, lanes)) == code).bitmask()).to(INT64)
+            count.value += count_lanes(code_of(keys.load(i, lanes)) == code)
         counts[k] += count.value
 
 

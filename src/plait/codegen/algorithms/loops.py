@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from plait.codegen.builder import Builder
 from plait.codegen.values import UINT64, Operand, Value, intrinsic
-from plait.ir.primitives import INT64, DType
+from plait.ir.primitives import DType
 from plait.runtime.workers import num_threads
 
 type Array = np.ndarray[Any, Any]
@@ -37,18 +36,6 @@ def vectors(b: Builder, start: Operand, stop: Value, lanes: int = LANES) -> Iter
         yield i, lanes
     with b.loop(whole, stop) as i:
         yield i, 1
-
-
-@contextmanager
-def true_lanes(mask: Value) -> Iterator[Value]:
-    """A loop over the numbers of the lanes in which `mask` holds."""
-    b = mask.builder
-    left = b.variable(mask.bitmask())
-    with b.forever() as done:
-        bits = left.value
-        done.when(bits == 0)
-        left.value = bits & (bits - 1)
-        yield intrinsic("cttz", bits).to(INT64)
 
 
 def bit_length(number: Value) -> Value:

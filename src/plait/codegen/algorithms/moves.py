@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, true_lanes, vectors
+from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, vectors
 from plait.codegen.builder import Builder
+from plait.codegen.cpu.lanes import count_lanes, true_lanes
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import Pointer, Value, intrinsic, smaller
+from plait.codegen.values import Pointer, Value, smaller
 from plait.ir.primitives import INT64, DType
 
 AHEAD = 48  # How many elements early a random access is prefetched.
@@ -80,7 +81,7 @@ def copy(source: Array | None, shape: tuple[int, ...], *, backwards: bool = Fals
 def _count_marks(b: Builder, chunk: Chunk, marks: Buffer, counts: Buffer) -> None:
     count = b.variable(0)
     for i, lanes in vectors(b, *chunk.span(marks.size), 64):
-        count.value += intrinsic("ctpop", marks.load(i, lanes).bitmask()).to(INT64)
+        count.value += count_lanes(marks.load(i, lanes))
     counts[chunk.number] = count.value
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from plait.codegen.algorithms.keys import keys_of, sorted_sample
-from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, index_dtype, true_lanes, vectors
+from plait.codegen.algorithms.loops import UNSIGNED, Array, chunks_for, index_dtype, vectors
 from plait.codegen.algorithms.searching import positions
 from plait.codegen.algorithms.slots import Slots
 from plait.codegen.builder import Builder
+from plait.codegen.cpu.lanes import true_lanes
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import Pointer, Value

@@ -7,14 +7,15 @@ import math
 import numpy as np
 
 from plait.codegen.algorithms.keys import code_of, sorted_sample
-from plait.codegen.algorithms.loops import LANES, UNSIGNED, Array, chunks_for, true_lanes, vectors
+from plait.codegen.algorithms.loops import LANES, UNSIGNED, Array, chunks_for, vectors
 from plait.codegen.algorithms.moves import marked, take
 from plait.codegen.algorithms.searching import first_place
 from plait.codegen.algorithms.sorting import sort
 from plait.codegen.builder import Builder
+from plait.codegen.cpu.lanes import count_lanes, true_lanes
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
-from plait.codegen.values import INT32, Value, intrinsic, larger, smaller
+from plait.codegen.values import INT32, Value, larger, smaller
 from plait.ir.primitives import BOOL, INT64
 from plait.runtime.abi import sort_function
 
@@ -119,11 +120,11 @@ def _mark_ranges(b: Builder, chunk: Chunk, keys: Buffer, bounds: Buffer, marks: 
         keys.prefetch(i + 512)
         code, inside = code_of(keys.load(i, lanes)), b.variable(0, UNSIGNED[2])
         with b.loop(0, bounds.size) as k:
-            bits = (code >= bounds[k]).bitmask()
-            counts[k] += intrinsic("ctpop", bits).to(INT64)
-            inside.value ^= bits.to(UNSIGNED[2])
+            reaches = code >= bounds[k]
+            counts[k] += count_lanes(reaches)
+            inside.value ^= reaches.bitmask().to(UNSIGNED[2])
         marks.store(i, inside.value & b.vector([1 << lane for lane in range(lanes)], UNSIGNED[2]) != 0)
-    b.call("memcpy", chunk.row(reached), counts, 8 * bounds.size)
+    counts.copy_to(chunk.row(reached), bounds.size)
 
 
 # The first or last few of each row

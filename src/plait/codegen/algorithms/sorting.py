@@ -8,13 +8,14 @@ import numpy as np
 
 from plait.codegen.algorithms.few import count_few, repeated
 from plait.codegen.algorithms.keys import code_of
-from plait.codegen.algorithms.loops import Array, chunks_for, true_lanes, vectors
+from plait.codegen.algorithms.loops import Array, chunks_for, vectors
 from plait.codegen.algorithms.moves import as_bits, copy
 from plait.codegen.algorithms.partition import partition_by_sample, partition_by_top_bits, sort_by_counting
 from plait.codegen.algorithms.searching import first_place
 from plait.codegen.algorithms.segments import sort_columns, sort_values
 from plait.codegen.algorithms.slots import direct_slots
 from plait.codegen.builder import Builder
+from plait.codegen.cpu.lanes import true_lanes
 from plait.codegen.cpu.routines import Buffer, Chunk, routine
 from plait.codegen.cpu.support import pooled_empty
 from plait.codegen.values import Value

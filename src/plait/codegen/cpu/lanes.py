@@ -159,7 +159,7 @@ def _copy_lanes(source: Pointer, target: Pointer, mask: Value) -> None:
         old, new = ((memory + start).view(f"u{itemsize}") for memory in (source, target))
         with b.when(part.bitmask() & (part.bitmask() + 1) == 0):  # the first lanes, as at the end of a row
             old.copy_to(new, count_lanes(part))
-        with b.otherwise(), _each_lane_that_is_on(part) as lane:
+        with b.otherwise(), true_lanes(part) as lane:
             new[lane] = old[lane]
 
 
@@ -206,12 +206,13 @@ def _for_each_lane(lanes: Lanes, action: Callable[..., None], *vectors: Value) -
             for lane in range(group):
                 action(*(memory[first + lane] for memory in spilled))
     else:
-        with _each_lane_that_is_on(lanes.mask) as on:
+        with true_lanes(lanes.mask) as on:
             action(*(memory[on] for memory in spilled))
 
 
 @contextlib.contextmanager
-def _each_lane_that_is_on(mask: Value) -> Iterator[Value]:
+def true_lanes(mask: Value) -> Iterator[Value]:
+    """A loop over the numbers of the lanes in which `mask` holds."""
     b = mask.builder
     left = b.variable(mask.bitmask())
     with b.forever() as way_out:

@@ -100,14 +100,14 @@ def _follow_index(cursor: Cursor, element: Element, place: Place, index: Loaded)
     scale, rest = map(cursor.size, sizes.split(cursor.offset(element), index))
     width = cursor.lanes.width
     if here.is_uniform and place.stride is not None:
-        rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (cursor.lanes.width * place.memory.dtype.itemsize))
+        rows = min(_ROWS_AHEAD, _MOST_BYTES_AHEAD // (width * place.memory.dtype.itemsize))
         count, first = 1, here.offset + (rows if place.dense_stride else _ELEMENTS_AHEAD)
         rest = place.offset - scale * cursor.size(index.size)
     elif here.is_uniform and rest.lanes == 1 and isinstance(cursor.nest[-1].variable, Run):
         count, first = 1, here.offset + _RUNS_AHEAD
         place, width = place._replace(stride=rest.like(1)), _RUN_BYTES // place.memory.dtype.itemsize
     elif here.dense_stride == 1 and rest.lanes == 1:
-        count, first = cursor.lanes.width, here.offset + _ELEMENTS_AHEAD
+        count, first = width, here.offset + _ELEMENTS_AHEAD
     else:
         return
     table_bytes = scale * cursor.size(index.extent) * place.memory.dtype.itemsize
