@@ -1,13 +1,12 @@
 """Spares a sort that is read at only a few ranks, as by a median or `np.argsort(x)[:10]`, by picking just those."""
 
 import itertools
-from collections import defaultdict
 from typing import NamedTuple
 
 from plait.compiler.payloads import count_sorts, is_sort
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
-from plait.ir.graph import Graph, Node
+from plait.ir.graph import Graph, Node, users_among
 from plait.ir.sizes import Atom, Index, Quotient, Size, positions, product
 
 _MOST_FOR_EACH_ROW = 64  # ranks of a gather; more are likelier to be one for each row
@@ -53,11 +52,7 @@ def pick_ranks(graph: Graph) -> Graph:
 
 def _readers(graph: Graph) -> dict[Node, list[Node]]:
     """For each sort that is read at only a few ranks, the views and gathers that do so."""
-    users: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for given in node.inputs:
-            users[given].append(node)
-    roots, found = set(graph.roots()), {}
+    users, roots, found = users_among(graph.nodes), set(graph.roots()), {}
     for sort in filter(is_sort, graph.nodes):
         reads = [(reader, result) for result in users[sort] for reader in users[result]]
         if roots.isdisjoint(users[sort]) and all(itertools.starmap(_reads_few, reads)):

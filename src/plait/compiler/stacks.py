@@ -1,11 +1,10 @@
 """Combines the layers of a stack directly where it is only reduced, as in `np.max([a, b, c], axis=0)`."""
 
 import functools
-from collections import defaultdict
 
 from plait.compiler.rewrite import rewrite
 from plait.ir import ops, sizes
-from plait.ir.graph import Graph, Node
+from plait.ir.graph import Graph, Node, users_among
 from plait.ir.interpreter import identity
 from plait.ir.kernel import SHORT_AXIS
 from plait.ir.primitives import INT64, LOCATORS, is_elementwise
@@ -29,12 +28,9 @@ def _reductions_of_stacks(graph: Graph) -> set[Node]:
     if not any(node.op == "assemble" for node in nodes):
         return set()
     steps = {node: found for node in nodes if _is_short(node) and (found := _steps_from_stacks(node))}
-    users: defaultdict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in graph.roots()})
-    for node in nodes:
-        for given in node.inputs:
-            users[given].add(node)
-    within = set(steps).union(*steps.values())
-    return {reduction for reduction, found in steps.items() if all(users[step] <= within for step in found)}
+    users, within = users_among(nodes), set(steps).union(*steps.values())
+    needed_outside = {*graph.roots(), *(step for step in within if not within.issuperset(users[step]))}
+    return {reduction for reduction, found in steps.items() if needed_outside.isdisjoint(found)}
 
 
 def _is_short(node: Node) -> bool:

@@ -6,14 +6,13 @@ elsewhere.
 
 from __future__ import annotations
 
-import collections
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from plait.derivatives.views import moving_axes, over_axes
 from plait.ir import ops, sizes
-from plait.ir.graph import Graph, Node
+from plait.ir.graph import Graph, Node, users_among
 from plait.ir.sizes import Shape
 
 
@@ -36,10 +35,7 @@ def cancelling(graph: Graph, nodes: Sequence[Node], results: Collection[Node]) -
     offsets = {_spread_from(term) for exponent in exponents for term in exponent.inputs if term.op in _SPREADING}
     if not offsets:
         return offsets
-    users: dict[Node, list[Node]] = collections.defaultdict(list)
-    for node in nodes:
-        for given in node.inputs:
-            users[given].append(node)
+    users = users_among(nodes)
     unwrapped = {wrap: wrap.inputs[2] for wrap in ops.needless_wraps(graph.nodes)}
     return {offset for offset in offsets if _cancels(offset, users, results, unwrapped)}
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +74,15 @@ def map_sizes(value: Any, change: Callable[[Expr], Any]) -> Any:
     if isinstance(value, tuple):
         return tuple(map_sizes(part, change) for part in value)
     return change(value) if isinstance(value, Expr) else value
+
+
+def users_among(nodes: Iterable[Node]) -> defaultdict[Node, list[Node]]:
+    """For any node, those of `nodes` that have it as an input."""
+    users = defaultdict(list)
+    for node in nodes:
+        for given in node.inputs:
+            users[given].append(node)
+    return users
 
 
 class Graph:
